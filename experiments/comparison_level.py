@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import torchstein as ts
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 N_SITES = 6
 COINS = ts.Independent(torch.zeros(N_SITES))

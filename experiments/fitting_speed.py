@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import torchstein as ts
-from torchstein.core.estimation.losses import row_losses
+from torchstein.fitting.losses import row_losses
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 Fitter = Callable[[ts.Data], ts.Model]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import torchstein as ts
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 
 class Opaque(nn.Module):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import torchstein as ts
 from experiments.network_level import report
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 NAME = "distilbert/distilbert-base-uncased"
 TRIALS = {1: 1000, 5: 1000, 25: 1000, 300: 200}

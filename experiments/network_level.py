@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 import torchstein as ts
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 CLUBS = {"club": list("ab") * 10}
 MODELS = {

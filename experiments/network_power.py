@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy.sparse import csr_array
 
 import torchstein as ts
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 N_NODES, LEVEL, WL_ROUNDS = 20, 0.05, 3
 STARS = (-0.5, -0.4, -0.3, -0.2, -0.1, 0.0, 0.05, 0.1, 0.2, 0.5)

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.stats import binom
 
 import torchstein as ts
-from torchstein.core.samplers.sampling import Sampler
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.sampling.entry import Sampler
 
 
 def report(label, model, events, chances, options):

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import torchstein as ts
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
 
 N_CHAINS = 1000
 FEWEST_SWEEPS = 20

@@ -9,8 +9,8 @@ import torch
 import torchstein as ts
 from tests.calibration import assert_level
 from tests.fitting.cases import random_ising, with_gaps
-from torchstein.core.estimation.scoring import deal_folds, held_out_losses, hold_out
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.fitting.scoring import deal_folds, held_out_losses, hold_out
 
 COINS = ts.Independent(torch.zeros(4))
 # By symmetry, these are equally wrong about fair coins.

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 import torchstein as ts
-from tests.results import AWKWARD_NAMES, make_result
-from torchstein import pages
-from torchstein.demo import lsat6
+from tests.results.examples import AWKWARD_NAMES, make_result
+from torchstein.cli.demo import lsat6
 from torchstein.report import write_report
+from torchstein.results import pages
 
 
 class Page(HTMLParser):

@@ -7,27 +7,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation.scoring import (
-    PairedLosses,
-    deal_folds,
-    held_out_losses,
-    independent_units,
-)
-from torchstein.core.modes import plain_modes, thawed
-from torchstein.core.rows.dependence import FEWEST_UNITS
-from torchstein.core.vetting import vet
-from torchstein.data import MISSING, Data, are_named
-from torchstein.fitting import family_fit, fit, overlaps_training, repeat_fit
-from torchstein.jsonable import jsonable
+from torchstein._support.checks import check_count
+from torchstein._support.jsonable import jsonable
+from torchstein._support.modes import plain_modes, thawed
+from torchstein._support.progress import progress
+from torchstein._support.randomness import Rng, make_generator
+from torchstein._support.wording import count, printable
+from torchstein.data.dependence import FEWEST_UNITS
+from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.states import show
+from torchstein.data.table import MISSING, Data, are_named
+from torchstein.fitting.entry import fit, repeat_fit
+from torchstein.fitting.family import family_fit
+from torchstein.fitting.overlap import overlaps_training
+from torchstein.fitting.scoring import PairedLosses, deal_folds, held_out_losses, independent_units
 from torchstein.model import Model
 from torchstein.models import family_named
-from torchstein.parameters import check_count
-from torchstein.progress import progress
-from torchstein.randomness import Rng, make_generator
-from torchstein.recipe import parameter_fingerprint
-from torchstein.results import LEVEL
-from torchstein.states import show
-from torchstein.wording import count, printable
+from torchstein.models.vetting import vet
+from torchstein.results.types import LEVEL
 
 if TYPE_CHECKING:
     import pandas as pd

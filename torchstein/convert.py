@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from torchstein._support.checks import float_tensor
+from torchstein.data.states import show
 from torchstein.files.imports import log_potentials, mark_fitted
-from torchstein.models.factor_graph import FactorGraph
-from torchstein.models.ising import Ising
-from torchstein.models.rbm import RBM
-from torchstein.parameters import float_tensor
-from torchstein.states import show
+from torchstein.models.factor_graph.model import FactorGraph
+from torchstein.models.pairwise.ising import Ising
+from torchstein.models.rbm.model import RBM
 
 __all__ = [
     "from_coniii",

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from torchstein import graphs
-from torchstein.data import Data, decode, site_names
-from torchstein.encoding import as_data, conform
-from torchstein.limits import check_size, rows_per_piece
-from torchstein.randomness import categorical, uniform
-from torchstein.recipe import Recipe
-from torchstein.states import per_site
+from torchstein._support import graphs
+from torchstein._support.limits import check_size, rows_per_piece
+from torchstein._support.randomness import categorical, uniform
+from torchstein.data.encoding import as_data, conform
+from torchstein.data.recipe import Recipe
+from torchstein.data.states import per_site
+from torchstein.data.table import Data, decode, site_names
 
 # The hooks in which a family relies on its own form of the law.
 _SHORTCUTS = (

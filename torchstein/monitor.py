@@ -10,19 +10,18 @@ import torch
 from torch import Generator, nn
 from torch.utils.data import DistributedSampler
 
-from torchstein.core.modes import plain_modes
-from torchstein.core.ranks import Ranks
-from torchstein.core.snapshot import Snapshot, unwrapped
-from torchstein.core.vetting import vet
-from torchstein.goodness import gof_test
-from torchstein.goodness.batches import encode_batch, group_numbers, own_rows
-from torchstein.goodness.entry import named
+from torchstein._support.checks import check_count
+from torchstein._support.modes import plain_modes
+from torchstein._support.randomness import Rng, draw_seed, make_generator
+from torchstein._support.ranks import Ranks
+from torchstein.data.batches import encode_batch, group_numbers, own_rows
+from torchstein.goodness.entry import gof_test, named
 from torchstein.goodness.given import N_RESAMPLES
 from torchstein.goodness.pooled import pooled_test
+from torchstein.goodness.snapshot import Snapshot, unwrapped
 from torchstein.goodness.stream import Stream
-from torchstein.parameters import check_count
-from torchstein.randomness import Rng, draw_seed, make_generator
-from torchstein.results import Result
+from torchstein.models.vetting import vet
+from torchstein.results.types import Result
 
 
 class Monitor:

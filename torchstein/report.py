@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torchstein
-from torchstein import pages, plots, verdict
+from torchstein._support.wording import printable
 from torchstein.comparison import Comparison
 from torchstein.files.atomic import atomic_write
-from torchstein.results import LEVEL, Result
-from torchstein.wording import printable
+from torchstein.results import pages, plots, verdict
+from torchstein.results.types import LEVEL, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

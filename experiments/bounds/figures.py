@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from torchstein.plots import INK, LESS, MORE
+from torchstein.results.plots import INK, LESS, MORE
 
 FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 TRUTH, CERTIFICATE, ESTIMATE = INK, MORE, LESS

@@ -11,7 +11,7 @@ import torch
 
 import torchstein as ts
 from experiments.gallery.common import COLOURS, data_file, figure, options, p_text, print_table
-from torchstein.progress import progress
+from torchstein._support.progress import progress
 
 SIZES, PICTURED = (10, 20, 40, 80, 160), (10, 40, 160)
 MOVIE_BINS, SEGMENT_BINS, N_DRAWS = 953, 16, 10_000

@@ -5,7 +5,7 @@ from typing import Any
 
 import torchstein as ts
 from experiments.level import sources, study
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 DRAWS = 39
 

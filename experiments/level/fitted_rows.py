@@ -10,7 +10,7 @@ from experiments.level import given_rows as rows
 from experiments.level import study
 from experiments.level.family import DRAWS, LATTICE
 from experiments.level.given_rows import SMALL, Source
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 
 def fitted(truth: ts.Model, source: Source, seed: int) -> Result:

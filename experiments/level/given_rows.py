@@ -12,7 +12,7 @@ import torch
 import torchstein as ts
 from experiments.level import sources, study
 from experiments.level.family import POTTS, SPARSE
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 #: From a true model and a seed to the arguments of ``gof_test``.
 Source = Callable[[Any, int], dict[str, Any]]

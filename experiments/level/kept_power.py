@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import torchstein as ts
 from experiments.level import sources, study
-from torchstein.results import LEVEL, Result
+from torchstein.results.types import LEVEL, Result
 
 MODEL = ts.Ising.lattice((6, 6), coupling=0.2)
 EFFECTIVE_ROWS = 200

@@ -7,8 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 import torchstein as ts
-from torchstein.core.samplers.sampling import Sampler
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.sampling.entry import Sampler
 
 #: Glauber chains are run this many side by side.
 CHAINS = 100

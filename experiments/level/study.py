@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binomtest
 
-from torchstein.plots import INK, LESS, NEUTRAL
-from torchstein.results import LEVEL, Result
+from torchstein.results.plots import INK, LESS, NEUTRAL
+from torchstein.results.types import LEVEL, Result
 
 #: From a seed to the result of one trial.
 Trial = Callable[[int], Result]

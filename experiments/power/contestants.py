@@ -9,8 +9,8 @@ from torch import Generator, Tensor
 
 import torchstein as ts
 from experiments.power.problems import Instance
-from torchstein.core.bootstraps.combination import pvalue, share_at_least
-from torchstein.core.discrepancies.kdsd import kdsd_test
+from torchstein.discrepancy.kdsd import kdsd_test
+from torchstein.goodness.combination import pvalue, share_at_least
 
 BANDWIDTHS = (1.0, 4.0, 16.0)
 PEER_DRAWS = 199

@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 
 import torchstein as ts
-from torchstein.core.samplers.sampling import Sampler
+from torchstein.sampling.entry import Sampler
 
 #: A problem with random parameters is averaged over this many instances.
 N_INSTANCES = 8

@@ -12,8 +12,8 @@ from torch import Generator, Tensor
 from torch.nn.functional import softplus
 
 import torchstein as ts
-from torchstein.core.estimation.losses import row_losses
-from torchstein.plots import INK, LESS, MORE
+from torchstein.fitting.losses import row_losses
+from torchstein.results.plots import INK, LESS, MORE
 
 FIGURE = Path(__file__).parents[2] / "docs" / "figures" / "training-digits.png"
 N_HIDDEN, N_TRAINING, BATCH, EPOCHS, CHECK_EVERY = 16, 1200, 50, 200, 5

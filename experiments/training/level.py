@@ -12,7 +12,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 import torchstein as ts
-from torchstein.core.ranks import Ranks
+from torchstein._support.ranks import Ranks
 from torchstein.goodness import stream
 
 N_ROWS, N_RESAMPLES, COUPLING, WRONG = 600, 199, 0.2, 0.22

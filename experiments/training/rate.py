@@ -9,7 +9,7 @@ import time
 import torch
 
 import torchstein as ts
-from torchstein.core.bootstraps.accumulator import Accumulator, shape_for
+from torchstein.goodness.tally import Accumulator, shape_for
 
 BATCH = 2**16
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from torchstein.cli.commands import app
-from torchstein.demo import lsat6
+from torchstein.cli.demo import lsat6
 from torchstein.files.writing import write_rows
 
 

@@ -83,7 +83,7 @@ class TestTest:
         def stuck(*_):
             raise ts.MixingError("stuck")
 
-        monkeypatch.setattr("torchstein.core.samplers.sampling.Sampler.draw", stuck)
+        monkeypatch.setattr("torchstein.sampling.entry.Sampler.draw", stuck)
         assert "--holdout" in run.error("test", "lsat.csv", "--fit", "ising")
 
 

@@ -10,9 +10,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import torchstein as ts
+from torchstein.data.recipe import parameter_fingerprint
 from torchstein.files.saving import _checksum
 from torchstein.models import FAMILIES, family_named
-from torchstein.recipe import parameter_fingerprint
 
 VERSION_1 = Path(__file__).with_name("version_1")
 ROWS = ts.as_data(

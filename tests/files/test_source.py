@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import torchstein as ts
-from torchstein import limits
+from torchstein._support import limits
 from torchstein.files.atomic import atomic_write
 
 

@@ -3,9 +3,9 @@ import torch
 
 import torchstein as ts
 from tests.fitting.cases import Ring, distance, random_levels
-from torchstein.core.estimation.losses import effective_size
-from torchstein.fitting import family_fit, refit_many
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.fitting.family import family_fit, refit_many
+from torchstein.fitting.losses import effective_size
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import torch
 
 import torchstein as ts
 from tests.fitting.cases import random_ising
-from torchstein.fitting import overlaps_training
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.fitting.overlap import overlaps_training
 
 
 @pytest.mark.parametrize(

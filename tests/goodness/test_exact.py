@@ -9,7 +9,7 @@ import torchstein as ts
 from experiments.level.sources import independent, random_ising, random_potts
 from experiments.power import problems
 from tests.calibration import FALSE_ALARM, assert_level
-from torchstein.core.bootstraps.outliers import _log_evalues
+from torchstein.goodness.tails.outliers import _log_evalues
 
 MODELS = {
     "hot": lambda: random_ising(6, 0.1, 0.3, -0.1, degree=3),

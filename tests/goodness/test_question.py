@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import torchstein as ts
-from torchstein.goodness import check_family_cost
-from torchstein.recipe import parameter_fingerprint
+from torchstein.data.recipe import parameter_fingerprint
+from torchstein.goodness.cost import check_family_cost
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ import torch
 from scipy.stats import chi2
 
 from tests.calibration import FALSE_ALARM
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
 
 # One seed faces some hundred checks of this kind across the families.
 LEVEL = FALSE_ALARM / 100

@@ -7,9 +7,9 @@ from torch import nn
 
 import torchstein as ts
 from tests.models.contract import ModelContract
-from torchstein.models import energy
-from torchstein.models.energy_moves import Schedule
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.models.energy import model as energy
+from torchstein.models.energy.moves import Schedule
 
 
 def network(n_sites, *middle, width=8, scale=2.5):
@@ -164,7 +164,7 @@ def test_batches_are_bounded_and_gradients_survive_them(monkeypatch, device):
     whole = run()
     assert batches[-2:] == [18, 18 * 6 * 2]
     batches.clear()
-    monkeypatch.setattr("torchstein.limits.WORKING_CELLS", 500)
+    monkeypatch.setattr("torchstein._support.limits.WORKING_CELLS", 500)
     torch.testing.assert_close(run(), whole)
     assert max(batches) <= 500 // (6 + 8)
 

@@ -10,8 +10,9 @@ from scipy.stats import binom
 
 import torchstein as ts
 from tests.models.contract import LEVEL, Enumeration, ModelContract
-from torchstein.models import factor_graph, factor_tables
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
+from torchstein.models.factor_graph import model as factor_graph
+from torchstein.models.factor_graph import tables as factor_tables
 
 NEVER = -math.inf
 EQUAL = [[0.0, NEVER], [NEVER, 0.0]]

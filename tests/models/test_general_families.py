@@ -13,7 +13,8 @@ from tests.models.contract import LEVEL, Enumeration, ModelContract
 from tests.models.test_energy import network
 from tests.models.test_factor_graph import EQUAL, NEVER, random_factors
 from tests.models.test_rbm import random_rbm
-from torchstein.models import energy, factor_graph
+from torchstein.models.energy import model as energy
+from torchstein.models.factor_graph import model as factor_graph
 
 
 class Ring(ts.Model):

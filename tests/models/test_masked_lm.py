@@ -6,7 +6,7 @@ import torch
 
 import torchstein as ts
 from tests.calibration import assert_level
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
 
 transformers = pytest.importorskip("transformers")
 

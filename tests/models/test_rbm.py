@@ -7,7 +7,7 @@ import torch
 
 import torchstein as ts
 from tests.models.contract import ModelContract
-from torchstein.models import rbm
+from torchstein.models.rbm import model as rbm
 
 
 def random_rbm(n_visible, n_hidden, scale=1.0, seed=0):
@@ -39,7 +39,7 @@ def test_conditionals_and_gradients_are_the_same_at_any_size(scale, dtype, devic
     gradients = torch.autograd.grad((pull * expected).sum(), list(model.parameters()))
 
     monkeypatch.setattr(rbm, "COMPILED_TERMS", 0)
-    monkeypatch.setattr("torchstein.limits.WORKING_CELLS", 1000)
+    monkeypatch.setattr("torchstein._support.limits.WORKING_CELLS", 1000)
     found = model.to(dtype).log_odds(rows.to(torch.int8))
     close = {
         "atol": 500 * max(scale, 1) * torch.finfo(dtype).eps * 10,

@@ -6,7 +6,7 @@ import torch
 
 import torchstein as ts
 from tests.models.contract import LEVEL, Enumeration, ModelContract
-from torchstein.randomness import make_generator
+from torchstein._support.randomness import make_generator
 
 
 class Crowding(ts.Model):

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 import torchstein as ts
 from tests.calibration import assert_level
 from tests.training.rows import exact_rows, lattice, recording
-from torchstein import limits
+from torchstein._support import limits
 
 
 def mapped(rows, tmp_path):

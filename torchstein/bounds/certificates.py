@@ -6,19 +6,19 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from torchstein._support.checks import check_count
+from torchstein._support.modes import plain_modes
+from torchstein._support.randomness import Rng, make_generator
 from torchstein.bounds.distances import Pair, enumerated_distances, upper_mean, worst_distances
 from torchstein.bounds.factors import Factors
 from torchstein.bounds.influence import influence_by_enumeration, influence_of_factors
 from torchstein.bounds.norms import geometric_series, sparse_matrix, spectral_radius, symmetric_norm
 from torchstein.bounds.results import Bound
 from torchstein.bounds.statistics import named
-from torchstein.core.modes import plain_modes
-from torchstein.core.vetting import vet
 from torchstein.exact.enumeration import can_enumerate
 from torchstein.exact.functions import Statistic, lipschitz_constants
 from torchstein.model import Model
-from torchstein.parameters import check_count
-from torchstein.randomness import Rng, make_generator
+from torchstein.models.vetting import vet
 
 METHODS = ("contraction", "dobrushin", "spectral")
 

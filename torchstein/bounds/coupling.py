@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from torchstein._support.checks import check_count
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.progress import progress
+from torchstein._support.randomness import Rng, categorical, make_generator, uniform
 from torchstein.bounds.distances import Pair
 from torchstein.bounds.results import Estimate, Interval
 from torchstein.bounds.statistics import named
-from torchstein.core.samplers.sampling import MixingError
 from torchstein.exact.functions import on_codes, site_index
-from torchstein.limits import rows_per_piece
 from torchstein.model import Model
-from torchstein.parameters import check_count
-from torchstein.progress import progress
-from torchstein.randomness import Rng, categorical, make_generator, uniform
+from torchstein.sampling.entry import MixingError
 
 _Z = 1.96
 _SWEEPS_BETWEEN_LOOKS = 0.5

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchstein._support.limits import rows_per_piece
 from torchstein.bounds.factors import Factors
 from torchstein.bounds.influence import largest_shift, least_log_odds
-from torchstein.core.samplers.sampling import sample_codes
 from torchstein.exact.enumeration import in_double, probabilities, states
 from torchstein.exact.matching import Matching, match
-from torchstein.limits import rows_per_piece
 from torchstein.model import Model
+from torchstein.sampling.entry import sample_codes
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchstein._support.pieces import in_pieces
 from torchstein.bounds.factors import Factors, label_rows
 from torchstein.bounds.norms import sparse_matrix
 from torchstein.exact.enumeration import along, states
 from torchstein.model import Model
-from torchstein.pieces import in_pieces
 
 
 def least_log_odds(factors: Factors) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from torchstein.jsonable import jsonable
-from torchstein.wording import printable, rounded
+from torchstein._support.jsonable import jsonable
+from torchstein._support.wording import printable, rounded
 
 _ROUTES = {
     "enumeration": "by enumeration",

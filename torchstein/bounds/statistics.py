@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from torchstein.bounds.factors import Factors
+from torchstein.data.states import State, plain, positions, show
 from torchstein.exact.enumeration import along, in_double, log_probabilities
 from torchstein.exact.functions import Statistic, site_index
 from torchstein.model import Model
-from torchstein.states import State, plain, positions, show
 
 
 def marginal(model: Model, site: int | str, state: State | None = None) -> Statistic:

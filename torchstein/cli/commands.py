@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import torchstein as ts
+from torchstein._support.wording import count
 from torchstein.cli import work
 from torchstein.cli.messages import plain_errors, show, tell, with_flags
 from torchstein.cli.options import (
@@ -25,7 +26,6 @@ from torchstein.cli.options import (
     with_groups,
 )
 from torchstein.cli.paths import check_files
-from torchstein.wording import count
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -57,7 +57,7 @@ def _root(
 @app.command()
 def demo(seed: Annotated[int, typer.Option(metavar="N", help="Another seed.")] = 0) -> None:
     """See two short examples. No files are needed."""
-    from torchstein.demo import paragraphs
+    from torchstein.cli.demo import paragraphs
 
     for paragraph in paragraphs(seed):
         typer.echo(paragraph + "\n")

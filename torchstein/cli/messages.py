@@ -10,8 +10,8 @@ from typing import Any
 
 import typer
 
+from torchstein._support.wording import printable
 from torchstein.cli.options import Fitting, Reading
-from torchstein.wording import printable
 
 BAD_INPUT = 2
 

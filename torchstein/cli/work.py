@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torchstein as ts
+from torchstein._support.jsonable import jsonable
+from torchstein._support.wording import count, duration
 from torchstein.cli.messages import tell, with_flags
 from torchstein.cli.options import FITTED_FAMILIES, Fitting, Reading, listed, number_or_text
-from torchstein.jsonable import jsonable
 from torchstein.models import family_named
-from torchstein.wording import count, duration
 
 if TYPE_CHECKING:
     import torch
@@ -68,11 +68,11 @@ def fit_and_test(
     family: str, data: "Data", fitting: Fitting, holdout: float | None, seed: int, **options: Any
 ) -> "Result":
     """The family's test on all rows, or the test of its fit on rows that were held out."""
-    from torchstein.core.estimation.scoring import hold_out
-    from torchstein.fitting import starting_model
-    from torchstein.goodness import check_family_cost
-    from torchstein.randomness import make_generator
-    from torchstein.results import renumbered
+    from torchstein._support.randomness import make_generator
+    from torchstein.fitting.entry import starting_model
+    from torchstein.fitting.scoring import hold_out
+    from torchstein.goodness.cost import check_family_cost
+    from torchstein.results.types import renumbered
 
     settings = fit_options(fitting)
     start, rows = starting_model(family, data, rng=seed, **settings)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstein.limits import check_size
+from torchstein._support.checks import check_count
+from torchstein._support.limits import check_size
+from torchstein._support.pieces import in_pieces
+from torchstein._support.randomness import Rng, make_generator
 from torchstein.model import Model
-from torchstein.parameters import check_count
-from torchstein.pieces import in_pieces
-from torchstein.randomness import Rng, make_generator
 
 MAX_ENUMERATED = 2**21
 

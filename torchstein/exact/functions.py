@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchstein._support.checks import check_shape, float_tensor
+from torchstein._support.pieces import in_pieces
+from torchstein.data.states import show
 from torchstein.exact.enumeration import probabilities, states
 from torchstein.exact.matching import match
 from torchstein.model import Model
-from torchstein.parameters import check_shape, float_tensor
-from torchstein.pieces import in_pieces
-from torchstein.states import show
 
 #: A function from m rows in a model's own states to (m,), or its values at ``states(model)``.
 Function = Callable[[Any], Any] | Tensor | np.ndarray

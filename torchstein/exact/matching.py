@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstein.data import are_named
+from torchstein.data.states import fold, positions, show
+from torchstein.data.table import are_named
 from torchstein.exact.enumeration import check_joint
 from torchstein.model import Model
-from torchstein.states import fold, positions, show
 
 
 class Matching(NamedTuple):

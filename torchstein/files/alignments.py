@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from torchstein import limits
-from torchstein.data import MISSING, Data
-from torchstein.encoding import as_data
+from torchstein._support import limits
+from torchstein._support.progress import progress
+from torchstein._support.wording import count
+from torchstein.data.encoding import as_data
+from torchstein.data.states import GAP, per_site
+from torchstein.data.table import MISSING, Data
 from torchstein.files.options import Options
 from torchstein.files.roles import assign_roles
 from torchstein.files.source import Source
-from torchstein.progress import progress
-from torchstein.states import GAP, per_site
-from torchstein.wording import count
 
 PROTEIN, DNA, RNA = "-ACDEFGHIKLMNPQRSTVWY", "-ACGT", "-ACGU"
 _UNKNOWN_RESIDUES, _UNKNOWN_BASES = "XBZJUO*?", "NRYSWKMBDHVX?"

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstein import limits
-from torchstein.data import Data, code_dtype
-from torchstein.encoding import as_seen
+from torchstein._support import limits
+from torchstein.data.encoding import as_seen
+from torchstein.data.states import plain
+from torchstein.data.table import Data, code_dtype
 from torchstein.files.labels import parse
 from torchstein.files.layout import Values
 from torchstein.files.options import Options
 from torchstein.files.roles import assign_roles
 from torchstein.files.source import Source
 from torchstein.files.tables import interpret
-from torchstein.states import plain
 
 Shape = tuple[int, ...]
 

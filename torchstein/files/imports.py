@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from torchstein import limits
+from torchstein._support import limits
+from torchstein.data.recipe import Recipe, parameter_fingerprint
 from torchstein.files.alignments import PROTEIN, RNA
 from torchstein.files.source import Source
 from torchstein.model import Model
-from torchstein.models.factor_graph import FactorGraph
-from torchstein.models.potts import Potts
-from torchstein.recipe import Recipe, parameter_fingerprint
+from torchstein.models.factor_graph.model import FactorGraph
+from torchstein.models.pairwise.potts import Potts
 
 Imported = TypeVar("Imported", bound=Model)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from torchstein.states import State, States, fold, plain, usual_pair
+from torchstein.data.states import State, States, fold, plain, usual_pair
 
 MISSING_MARKS = frozenset({"", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "#null!", "<na>"})
 # These are also labels, as in none/mild/severe or -/+, so they are missing only beside plain ones.

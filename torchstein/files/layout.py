@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from torchstein.data.states import State, fold, show, usual_pair
 from torchstein.files.labels import WEAK_MARKS, from_text, is_plain, parse
-from torchstein.states import State, fold, show, usual_pair
 
 Row = list[str]
 Values = Sequence[State | None]

@@ -5,14 +5,14 @@ from itertools import chain
 
 import numpy as np
 
-from torchstein import limits
-from torchstein.data import Data
-from torchstein.encoding import as_data
+from torchstein._support import limits
+from torchstein.data.encoding import as_data
+from torchstein.data.states import fold
+from torchstein.data.table import Data
 from torchstein.files.labels import from_text, parse
 from torchstein.files.options import Options
 from torchstein.files.source import Source
 from torchstein.files.tables import read_table, text_rows
-from torchstein.states import fold
 
 EDGE_HEADERS = [
     ("source", "target"),

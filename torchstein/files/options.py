@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torchstein.states import State
+from torchstein.data.states import State
 
 Column = str | int
 

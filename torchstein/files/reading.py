@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torchstein.data import Data
+from torchstein.data.states import State
+from torchstein.data.table import Data
 from torchstein.files import alignments, arrays, networks, tables
 from torchstein.files.options import Column, Options
 from torchstein.files.source import Source, opened
-from torchstein.states import State
 
 _TABLE = "groups counts weights"
 _TEXT = f"{_TABLE} header separator encoding"

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from torchstein.data import Data, are_named, site_names
+from torchstein.data.states import fold, show, usual_pair
+from torchstein.data.table import Data, are_named, site_names
 from torchstein.files.labels import parse
 from torchstein.files.layout import Values, distinct_values, identifies_rows, is_sorted
 from torchstein.files.options import Column, Options
-from torchstein.states import fold, show, usual_pair
 
 _ROW_NAMES = re.compile(r"|#|row[._ ]?names?|unnamed: ?\d+|__index_level_\d+__", re.I)
 _UNITS = re.compile(

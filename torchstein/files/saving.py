@@ -13,12 +13,12 @@ from safetensors import safe_open
 from safetensors.torch import save as to_bytes
 from torch import Tensor
 
+from torchstein.data.recipe import Recipe
 from torchstein.files import imports
 from torchstein.files.atomic import atomic_write
 from torchstein.files.source import Source, opened
 from torchstein.model import Model
 from torchstein.models import DEFINED_BY_CODE, FAMILIES, family_named
-from torchstein.recipe import Recipe
 
 FORMAT_VERSION = 1
 _TENSOR = "$tensor"

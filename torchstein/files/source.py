@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
-from torchstein import limits
+from torchstein._support import limits
 
 _BLOCK = 2**20
 _NOT_ASCII = bytes(range(128, 256))

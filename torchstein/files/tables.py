@@ -14,16 +14,16 @@ from typing import Any, TextIO
 import numpy as np
 import torch
 
-from torchstein import limits
-from torchstein.data import Data
-from torchstein.encoding import relabel, settle, without_unseen
+from torchstein._support import limits
+from torchstein._support.progress import progress
+from torchstein.data.encoding import relabel, settle, without_unseen
+from torchstein.data.states import check_discrete, fold, per_site, show
+from torchstein.data.table import Data
 from torchstein.files.labels import meanings
 from torchstein.files.layout import Row, columns_of, find_layout, usual_width
 from torchstein.files.options import Options
 from torchstein.files.roles import Roles, assign_roles
 from torchstein.files.source import Source
-from torchstein.progress import progress
-from torchstein.states import check_discrete, fold, per_site, show
 
 # Rows with their line numbers.
 Rows = Iterator[tuple[int, Row]]

@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-from torchstein.data import Data, are_named, decode
+from torchstein._support.limits import rows_per_piece
+from torchstein.data.states import State
+from torchstein.data.table import Data, are_named, decode
 from torchstein.files.atomic import atomic_write
 from torchstein.files.labels import as_text
 from torchstein.files.source import suffix_of
-from torchstein.limits import rows_per_piece
-from torchstein.states import State
 
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
 

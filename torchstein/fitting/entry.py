@@ -13,20 +13,20 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation import estimators
-from torchstein.core.estimation.flat import trainable
-from torchstein.core.modes import plain_modes, thawed
-from torchstein.core.samplers.imputation import impute
-from torchstein.core.vetting import vet
-from torchstein.data import Data, are_named
-from torchstein.jsonable import jsonable
+from torchstein._support.checks import check_count, float_tensor
+from torchstein._support.jsonable import jsonable
+from torchstein._support.modes import plain_modes, thawed
+from torchstein._support.pieces import pieces_of
+from torchstein._support.randomness import Rng, draw_seed, make_generator
+from torchstein.data.recipe import Recipe, parameter_fingerprint, row_fingerprint
+from torchstein.data.states import show
+from torchstein.data.table import Data, are_named
+from torchstein.fitting import methods as estimators
+from torchstein.fitting.flat import trainable
 from torchstein.model import Model
 from torchstein.models import family_named
-from torchstein.parameters import check_count, float_tensor
-from torchstein.pieces import pieces_of
-from torchstein.randomness import Rng, draw_seed, make_generator
-from torchstein.recipe import Recipe, parameter_fingerprint, row_fingerprint
-from torchstein.states import show
+from torchstein.models.vetting import vet
+from torchstein.sampling.imputation import impute
 
 
 @plain_modes()

@@ -5,19 +5,14 @@ import copy
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation.estimators import MAX_ITER
-from torchstein.core.estimation.flat import assign, flatten
-from torchstein.core.estimation.losses import (
-    Rows,
-    effective_size,
-    merged_rows,
-    pseudolikelihood_loss,
-)
-from torchstein.core.estimation.penalties import WEAK_RIDGE, Problem
-from torchstein.data import Data
+from torchstein._support.progress import progress
+from torchstein.data.table import Data
 from torchstein.fitting.entry import estimate, forget
+from torchstein.fitting.flat import assign, flatten
+from torchstein.fitting.losses import Rows, effective_size, merged_rows, pseudolikelihood_loss
+from torchstein.fitting.methods import MAX_ITER
+from torchstein.fitting.penalties import WEAK_RIDGE, Problem
 from torchstein.model import Model
-from torchstein.progress import progress
 
 # About a hundredth of a standard error, which no probe can tell from the minimum.
 PRECISION = 5e-5

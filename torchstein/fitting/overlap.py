@@ -10,18 +10,13 @@ import copy
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation.flat import flatten
-from torchstein.core.estimation.losses import (
-    ExactLoss,
-    effective_size,
-    merged_rows,
-    pseudolikelihood_loss,
-)
-from torchstein.core.estimation.penalties import Problem
-from torchstein.core.samplers.imputation import impute
-from torchstein.data import Data
+from torchstein.data.recipe import row_fingerprint
+from torchstein.data.table import Data
+from torchstein.fitting.flat import flatten
+from torchstein.fitting.losses import ExactLoss, effective_size, merged_rows, pseudolikelihood_loss
+from torchstein.fitting.penalties import Problem
 from torchstein.model import Model
-from torchstein.recipe import row_fingerprint
+from torchstein.sampling.imputation import impute
 
 N_BUCKETS = 32
 MOST_PARAMETERS = 20_000

@@ -2,12 +2,12 @@
 
 import torch
 
-from torchstein.core.estimation.flat import n_parameters
-from torchstein.data import Data
+from torchstein._support.randomness import make_generator
+from torchstein._support.wording import duration
+from torchstein.data.table import Data
+from torchstein.fitting.flat import n_parameters
 from torchstein.goodness.rows import examine, thinned
 from torchstein.model import Model
-from torchstein.randomness import make_generator
-from torchstein.wording import duration
 
 N_RESAMPLES = 199
 #: The default has half as many draws where the whole would take longer than this, in seconds.

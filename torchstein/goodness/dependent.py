@@ -5,17 +5,17 @@ import copy
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.bootstraps.accumulator import Accumulator, shape_for
-from torchstein.core.bootstraps.signs import sign_bootstrap
-from torchstein.core.conclusions.conclusion import THIS_MODEL, conclude
-from torchstein.core.conclusions.diagnosis import Diagnosis, diagnose, diagnose_choices
-from torchstein.core.conclusions.effect import effect_size
-from torchstein.core.rows import dependence
+from torchstein._support.randomness import uniform
+from torchstein.data import dependence
+from torchstein.goodness.conclusion import THIS_MODEL, conclude
+from torchstein.goodness.diagnosis import Diagnosis, diagnose, diagnose_choices
+from torchstein.goodness.effect import effect_size
 from torchstein.goodness.given import N_RESAMPLES
+from torchstein.goodness.nulls.signs import sign_bootstrap
 from torchstein.goodness.rows import Rows, some_of_each
+from torchstein.goodness.tally import Accumulator, shape_for
 from torchstein.model import Model, Versions
-from torchstein.randomness import uniform
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 #: A gap between blocks lasts this many memories, but at most a tenth of a block.
 GAP_MEMORIES = 2

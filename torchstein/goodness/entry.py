@@ -8,29 +8,29 @@ import numpy as np
 import torch
 from torch import Generator
 
-from torchstein.core.bootstraps.outliers import impossible_rows
-from torchstein.core.conclusions.conclusion import THIS_MODEL, undecided
-from torchstein.core.modes import plain_modes, thawed
-from torchstein.core.samplers.imputation import impute
-from torchstein.core.samplers.sampling import MixingError
-from torchstein.core.vetting import vet
-from torchstein.data import Data, are_named
+from torchstein._support.checks import check_count
+from torchstein._support.modes import plain_modes, thawed
+from torchstein._support.pieces import pieces_of
+from torchstein._support.randomness import Rng, make_generator
+from torchstein._support.wording import duration
+from torchstein.data.batches import is_stream
+from torchstein.data.table import Data, are_named
 from torchstein.goodness import cost
-from torchstein.goodness.batches import is_stream
+from torchstein.goodness.conclusion import THIS_MODEL, undecided
 from torchstein.goodness.dependent import dependent_test, without_jumps
 from torchstein.goodness.family import SOME_MODEL, Refit, family_test
 from torchstein.goodness.given import given_test
+from torchstein.goodness.nulls.stand_in import rows_needed
 from torchstein.goodness.question import choose_question, own_refit
 from torchstein.goodness.rows import Rows, examine, prefers_thinning, thinned
-from torchstein.goodness.stand_in import rows_needed
 from torchstein.goodness.statistic import Statistic, as_statistic, statistic_test
 from torchstein.goodness.streamed import many_process_test, table_or_test
+from torchstein.goodness.tails.outliers import impossible_rows
 from torchstein.model import Model
-from torchstein.parameters import check_count
-from torchstein.pieces import pieces_of
-from torchstein.randomness import Rng, make_generator
-from torchstein.results import LEVEL, Result, renamed, renumbered
-from torchstein.wording import duration
+from torchstein.models.vetting import vet
+from torchstein.results.types import LEVEL, Result, renamed, renumbered
+from torchstein.sampling.entry import MixingError
+from torchstein.sampling.imputation import impute
 
 #: A family test on less than this share of the effective rows cannot explain a rejection.
 LEAST_SHARE = 0.1

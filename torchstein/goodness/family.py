@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.bootstraps import combination
-from torchstein.core.bootstraps.refitted import RefittedProbes
-from torchstein.core.conclusions.conclusion import conclude
-from torchstein.core.conclusions.diagnosis import diagnose
-from torchstein.core.samplers.imputation import impute
-from torchstein.core.samplers.sampling import MAX_SWEEPS, Sampler
-from torchstein.data import Data
-from torchstein.fitting import family_fit, refit_many
-from torchstein.goodness.stand_in import stand_in
+from torchstein._support.progress import progress
+from torchstein.data.table import Data
+from torchstein.fitting.family import family_fit, refit_many
+from torchstein.goodness import combination
+from torchstein.goodness.conclusion import conclude
+from torchstein.goodness.diagnosis import diagnose
+from torchstein.goodness.nulls.refitted import RefittedProbes
+from torchstein.goodness.nulls.stand_in import stand_in
 from torchstein.goodness.statistic import Statistic
 from torchstein.model import Model
-from torchstein.progress import progress
-from torchstein.results import LEVEL, Result
+from torchstein.results.types import LEVEL, Result
+from torchstein.sampling.entry import MAX_SWEEPS, Sampler
+from torchstein.sampling.imputation import impute
 
 #: A user's own fit, from complete codes to a model.
 Refit = Callable[[Tensor], Model]

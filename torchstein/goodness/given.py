@@ -2,10 +2,10 @@
 
 from torch import Generator, Tensor
 
-from torchstein.core.bootstraps.accumulator import Accumulator, shape_for
-from torchstein.core.conclusions.conclusion import conclude_exactly
+from torchstein.goodness.conclusion import conclude_exactly
+from torchstein.goodness.tally import Accumulator, shape_for
 from torchstein.model import Model
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 N_RESAMPLES = 999
 

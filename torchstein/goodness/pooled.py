@@ -9,26 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchstein.core.bootstraps.accumulator import SINGLE_PRECISION_ROWS, Accumulator
-from torchstein.core.bootstraps.outliers import Outliers
-from torchstein.core.bootstraps.parities import Parities
-from torchstein.core.bootstraps.signs import sign_bootstrap
-from torchstein.core.conclusions.conclusion import THIS_MODEL, conclude, conclude_exactly, undecided
-from torchstein.core.conclusions.diagnosis import (
-    N_BINS,
-    Diagnosis,
-    as_curve,
-    diagnose,
-    diagnose_choices,
-)
-from torchstein.core.conclusions.effect import effect_size
-from torchstein.core.ranks import Ranks
-from torchstein.core.rows.dependence import BLOCK_MEMORIES, FEWEST_UNITS, MOST_BLOCKS, Dependence
-from torchstein.core.rows.history import longest
+from torchstein._support.ranks import Ranks
+from torchstein._support.wording import count
+from torchstein.data.dependence import BLOCK_MEMORIES, FEWEST_UNITS, MOST_BLOCKS, Dependence
+from torchstein.data.history import longest
+from torchstein.data.recipe import parameter_fingerprint
+from torchstein.goodness.conclusion import THIS_MODEL, conclude, conclude_exactly, undecided
+from torchstein.goodness.diagnosis import N_BINS, Diagnosis, as_curve, diagnose, diagnose_choices
+from torchstein.goodness.effect import effect_size
+from torchstein.goodness.nulls.signs import sign_bootstrap
 from torchstein.goodness.stream import SIGN_VERSIONS, Stream
-from torchstein.recipe import parameter_fingerprint
-from torchstein.results import LEVEL, Result
-from torchstein.wording import count
+from torchstein.goodness.tails.outliers import Outliers
+from torchstein.goodness.tails.parities import Parities
+from torchstein.goodness.tally import SINGLE_PRECISION_ROWS, Accumulator
+from torchstein.results.types import LEVEL, Result
 
 #: Fewer rows than this may be the same on two ranks by chance.
 FEWEST_REPEATED = 16

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation.flat import trainable
-from torchstein.data import Data, are_named
-from torchstein.fitting import overlaps_training
+from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.table import Data, are_named
+from torchstein.fitting.flat import trainable
+from torchstein.fitting.overlap import overlaps_training
 from torchstein.goodness.family import Refit
 from torchstein.model import Model
-from torchstein.recipe import parameter_fingerprint
 
 #: "held out" asks about this model, and about its family too if the model is rejected.
 Question = Literal["model", "family", "held out"]

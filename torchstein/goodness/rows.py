@@ -7,13 +7,14 @@ from typing import Self
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.estimation.losses import effective_size
-from torchstein.core.rows import dependence, spacing
-from torchstein.core.rows.dependence import FEWEST_UNITS, Dependence
-from torchstein.data import Data
+from torchstein._support.randomness import uniform
+from torchstein._support.wording import count
+from torchstein.data import dependence
+from torchstein.data.dependence import FEWEST_UNITS, Dependence
+from torchstein.data.table import Data
+from torchstein.fitting.losses import effective_size
+from torchstein.goodness import spacing
 from torchstein.model import Model
-from torchstein.randomness import uniform
-from torchstein.wording import count
 
 #: An exact test on a choice of rows is preferred while it keeps this share of what all are worth.
 WORTH_KEEPING = 0.7

@@ -7,31 +7,30 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.bootstraps import combination
-from torchstein.core.bootstraps.refitted import RefittedProbes
-from torchstein.core.conclusions.conclusion import conclude, undecided
-from torchstein.core.conclusions.diagnosis import diagnose
-from torchstein.core.estimation.flat import flatten, with_parameters
-from torchstein.core.estimation.losses import Loss
-from torchstein.core.estimation.penalties import WEAK_RIDGE
-from torchstein.core.estimation.shared_fit import SharedLoss
-from torchstein.core.probes.portfolio import PILOT_VERSIONS
-from torchstein.core.ranks import Ranks
-from torchstein.core.rows.dependence import FEWEST_UNITS
-from torchstein.core.samplers.imputation import impute
-from torchstein.core.samplers.sampling import Sampler
-from torchstein.data import Data, code_dtype
+from torchstein._support.limits import check_size
+from torchstein._support.randomness import make_generator
+from torchstein._support.ranks import Ranks
+from torchstein.data.dependence import FEWEST_UNITS
+from torchstein.data.recipe import parameter_fingerprint, row_fingerprint
+from torchstein.data.table import Data, code_dtype
 from torchstein.fitting.family import has_own_way
-from torchstein.goodness import cost
+from torchstein.fitting.flat import flatten, with_parameters
+from torchstein.fitting.losses import Loss
+from torchstein.fitting.penalties import WEAK_RIDGE
+from torchstein.fitting.shared_fit import SharedLoss
+from torchstein.goodness import combination, cost
+from torchstein.goodness.conclusion import conclude, undecided
+from torchstein.goodness.diagnosis import diagnose
 from torchstein.goodness.family import ENOUGH, SOME_MODEL, looks_up_to, simulate
+from torchstein.goodness.nulls.refitted import RefittedProbes
+from torchstein.goodness.nulls.stand_in import overfits, ridged, rows_needed
 from torchstein.goodness.pooled import REPEATED, check_same_model, counted_once, pooled_diagnosis
 from torchstein.goodness.rows import examine, thinned
-from torchstein.goodness.stand_in import overfits, ridged, rows_needed
-from torchstein.limits import check_size
 from torchstein.model import Model
-from torchstein.randomness import make_generator
-from torchstein.recipe import parameter_fingerprint, row_fingerprint
-from torchstein.results import LEVEL, Result
+from torchstein.probes.portfolio import PILOT_VERSIONS
+from torchstein.results.types import LEVEL, Result
+from torchstein.sampling.entry import Sampler
+from torchstein.sampling.imputation import impute
 
 #: Missing values are drawn and the family fitted this many times in turn.
 IMPUTATIONS = 10

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from torchstein.core.bootstraps.bootstrap import pick_versions
-from torchstein.core.conclusions.conclusion import THIS_MODEL, conclude
-from torchstein.core.conclusions.diagnosis import diagnose
-from torchstein.core.discrepancies.discrepancy import GlauberSteinDiscrepancy
-from torchstein.core.discrepancies.kdsd import kdsd_test
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.progress import progress
+from torchstein.discrepancy.glauber import GlauberSteinDiscrepancy
+from torchstein.discrepancy.kdsd import kdsd_test
 from torchstein.goodness import given
-from torchstein.limits import rows_per_piece
+from torchstein.goodness.conclusion import THIS_MODEL, conclude
+from torchstein.goodness.diagnosis import diagnose
+from torchstein.goodness.nulls.versions import pick_versions
 from torchstein.model import Model
-from torchstein.progress import progress
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 N_RESAMPLES = 199
 FEWEST_VERSIONS = 8

@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from torchstein.core.bootstraps.accumulator import Accumulator, shape_for
-from torchstein.core.conclusions.diagnosis import rows_needed
-from torchstein.core.ranks import Ranks
-from torchstein.core.rows.dependence import MOST_BLOCKS, Dependence, serial_dependence
-from torchstein.core.rows.history import History, longest
-from torchstein.core.samplers.imputation import impute
-from torchstein.data import Data
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.randomness import make_generator
+from torchstein._support.ranks import Ranks
+from torchstein.data.dependence import MOST_BLOCKS, Dependence, serial_dependence
+from torchstein.data.history import History, longest
+from torchstein.data.recipe import row_fingerprint
+from torchstein.data.table import Data
 from torchstein.goodness.dependent import without_jumps
-from torchstein.limits import rows_per_piece
+from torchstein.goodness.diagnosis import rows_needed
+from torchstein.goodness.tally import Accumulator, shape_for
 from torchstein.model import Model, Versions
-from torchstein.randomness import make_generator
-from torchstein.recipe import row_fingerprint
+from torchstein.sampling.imputation import impute
 
 MOST_WAITING = 2**16
 #: Sign flips need the copies only for a mean.

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from torch import Generator
 
-from torchstein.core.ranks import ALONE, Ranks
-from torchstein.data import Data
-from torchstein.goodness.batches import group_numbers, hold, is_stream, read_batches
+from torchstein._support.progress import progress
+from torchstein._support.randomness import draw_seed
+from torchstein._support.ranks import ALONE, Ranks
+from torchstein.data.batches import group_numbers, hold, is_stream, read_batches
+from torchstein.data.recipe import parameter_fingerprint, row_fingerprint
+from torchstein.data.table import Data
 from torchstein.goodness.given import N_RESAMPLES
 from torchstein.goodness.pooled import pooled_test
 from torchstein.goodness.question import choose_question
 from torchstein.goodness.shared_family import shared_family_test
 from torchstein.goodness.stream import Stream
 from torchstein.model import Model
-from torchstein.progress import progress
-from torchstein.randomness import draw_seed
-from torchstein.recipe import parameter_fingerprint, row_fingerprint
-from torchstein.results import LEVEL, Result
+from torchstein.results.types import LEVEL, Result
 
 #: A stream of up to this many values is read into one table, for which every route is open.
 HELD_CELLS = 2**26

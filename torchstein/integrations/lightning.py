@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from torch import nn
 from torch.utils.data import DistributedSampler
 
+from torchstein._support.checks import check_count
 from torchstein.files.atomic import atomic_write
 from torchstein.integrations.torchmetrics import scalars
 from torchstein.model import Model
 from torchstein.monitor import Monitor, StoppingRule
-from torchstein.parameters import check_count
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 
 class GoodnessOfFitCallback(Callback):

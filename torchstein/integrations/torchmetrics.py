@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from torchstein.monitor import Monitor
-from torchstein.results import Result
+from torchstein.results.types import Result
 
 SCALARS = ("effect_size", "effect_error", "pvalue", "gap", "discrepancy")
 

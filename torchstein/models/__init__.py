@@ -8,16 +8,16 @@ if TYPE_CHECKING:
 
 # By name in lower case: the module and the class. A family is imported only when it is asked for.
 FAMILIES = {
-    "independent": ("independent", "Independent"),
-    "ising": ("ising", "Ising"),
-    "potts": ("potts", "Potts"),
-    "kpairwise": ("k_pairwise", "KPairwise"),
-    "ordinal": ("ordinal", "Ordinal"),
-    "rbm": ("rbm", "RBM"),
-    "factorgraph": ("factor_graph", "FactorGraph"),
-    "energymodel": ("energy", "EnergyModel"),
+    "independent": ("pairwise.independent", "Independent"),
+    "ising": ("pairwise.ising", "Ising"),
+    "potts": ("pairwise.potts", "Potts"),
+    "kpairwise": ("pairwise.k_pairwise", "KPairwise"),
+    "ordinal": ("pairwise.ordinal", "Ordinal"),
+    "rbm": ("rbm.model", "RBM"),
+    "factorgraph": ("factor_graph.model", "FactorGraph"),
+    "energymodel": ("energy.model", "EnergyModel"),
     "ergm": ("ergm", "ERGM"),
-    "maskedlm": ("masked_lm", "MaskedLM"),
+    "maskedlm": ("language.masked", "MaskedLM"),
 }
 #: These need code, or a network's weights, so neither a table nor a model file can give one.
 DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm"})

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchstein.parameters import float_tensor
-from torchstein.states import States, per_site
+from torchstein._support.checks import float_tensor
+from torchstein.data.states import States, per_site
 
 
 def padded_fields(

@@ -7,10 +7,10 @@ from scipy.special import logsumexp
 
 import torchstein as ts
 from tests.calibration import assert_level
-from torchstein.core.samplers.sampling import sample_codes
-from torchstein.fitting import family_fit
+from torchstein._support.randomness import make_generator
+from torchstein.fitting.family import family_fit
 from torchstein.models.ergm import DegeneracyWarning
-from torchstein.randomness import make_generator
+from torchstein.sampling.entry import sample_codes
 
 pytestmark = pytest.mark.filterwarnings("error::torchstein.models.ergm.DegeneracyWarning")
 

@@ -7,8 +7,8 @@ import torchstein as ts
 from tests.calibration import assert_level
 from tests.models.contract import LEVEL, Enumeration, ModelContract
 from tests.models.ergm.reference import ATTRIBUTES, graph_of, reference_statistics
+from torchstein._support.randomness import make_generator
 from torchstein.models.ergm import model as model_module
-from torchstein.randomness import make_generator
 
 COEFFICIENTS = {
     "edges": -0.5,

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from torchstein.core.kernels.threads import in_threads
-from torchstein.limits import rows_per_piece
-from torchstein.models.ergm import kernels
+from torchstein._compiled import networks as kernels
+from torchstein._compiled.threads import in_threads
+from torchstein._support.limits import rows_per_piece
 from torchstein.models.ergm.terms import Terms
 
 # The work allowed for all the copies of one graph, in proposals.

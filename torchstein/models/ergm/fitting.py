@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchstein.limits import rows_per_piece
-from torchstein.models.ergm import kernels
+from torchstein._compiled import networks as kernels
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.progress import progress
 from torchstein.models.ergm.chains import Chain, Phase
 from torchstein.models.ergm.statistics import statistics
 from torchstein.models.ergm.terms import Terms
-from torchstein.progress import progress
 
 _BURN_IN, _SPACING = 20.0, 2.0
 #: A fit is close when the graphs lie this many standard deviations from the model's mean.

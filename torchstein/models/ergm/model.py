@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from torchstein.data import Data, site_names
+from torchstein._compiled import networks as kernels
+from torchstein._support.checks import check_count, check_shape, float_tensor
+from torchstein._support.progress import progress
+from torchstein._support.randomness import draw_seed, uniform
+from torchstein._support.wording import count
+from torchstein.data.table import Data, site_names
 from torchstein.model import Model, Versions
-from torchstein.models.ergm import kernels, networks, statistics
+from torchstein.models.ergm import networks, statistics
 from torchstein.models.ergm.chains import Chain, Phase
 from torchstein.models.ergm.fitting import DegeneracyWarning, Fit
 from torchstein.models.ergm.terms import Terms
-from torchstein.parameters import check_count, check_shape, float_tensor
-from torchstein.progress import progress
-from torchstein.randomness import draw_seed, uniform
-from torchstein.wording import count
 
 # Beyond this many bytes, the test's copies are dropped once they are summarised.
 _MOST_KEPT = 2**27

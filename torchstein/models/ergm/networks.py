@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstein.data import MISSING, Data, are_named, site_names
-from torchstein.limits import MAX_SITES, check_size
-from torchstein.states import plain, show
+from torchstein._support.limits import MAX_SITES, check_size
+from torchstein.data.states import plain, show
+from torchstein.data.table import MISSING, Data, are_named, site_names
 
 Nodes = tuple[str, ...]
 MAX_NODES = int((2 * MAX_SITES) ** 0.5)

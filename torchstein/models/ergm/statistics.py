@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchstein.models.ergm import kernels
+from torchstein._compiled import networks as kernels
 from torchstein.models.ergm.terms import Terms
 
 _LONGEST = 8

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchstein.states import show
+from torchstein.data.states import show
 
 DEFAULT_DECAY = 0.5
 _MOST_FACTORED = 150

@@ -1,0 +1,32 @@
+import pytest
+import torch
+from scipy.stats import chisquare
+
+import torchstein as ts
+from torchstein.sampling.imputation import impute
+
+
+@pytest.mark.parametrize("by_chains", [False, True])
+def test_missing_values_follow_the_model_given_the_rest(device, by_chains):
+    model = ts.Ising.lattice((2, 3), coupling=0.5, periodic=False).to(device)
+    model.costly = by_chains
+    codes = torch.tensor([1, -1, -1, 0, -1, 1], dtype=torch.int8, device=device).repeat(20_000, 1)
+    filled = impute(model, codes, torch.Generator(device).manual_seed(0))
+    assert (filled == codes)[codes >= 0].all()
+    states, chances = ts.exact.states(model), ts.exact.probabilities(model)
+    fits = ((states == codes[0]) | (codes[0] < 0)).all(1)
+    counts = (filled[:, None] == states[fits]).all(2).sum(0)
+    assert (
+        chisquare(counts.cpu(), (20_000 * chances[fits] / chances[fits].sum()).cpu()).pvalue > 1e-3
+    )
+
+
+def test_a_completion_crosses_barriers_that_single_sites_cannot():
+    equal = torch.eye(2).log()
+    factors = [((0, 1), equal), ((1, 2), equal), ((0,), torch.tensor([0.0, 2.0]))]
+    model = ts.FactorGraph([2, 2, 2], factors)
+    codes = torch.tensor([[-1, -1, -1], [0, -1, -1], [0, -1, 1]]).repeat(2000, 1)
+    drawn = impute(model, codes, torch.Generator().manual_seed(0))
+    assert abs(drawn[::3].float().mean() - torch.tensor(2.0).sigmoid()) < 0.03
+    assert not drawn[1::3].any()
+    assert drawn.min() == 0

@@ -1,1 +1,0 @@
-"""The mathematics, which knows only the ``Model`` base class."""

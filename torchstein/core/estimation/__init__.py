@@ -1,1 +1,0 @@
-"""Fitting any model: losses, penalties, minimisers, and scores on held-out rows."""

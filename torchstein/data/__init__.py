@@ -1,0 +1,1 @@
+"""Rows: their values, their states, and what is independent among them."""

@@ -1,0 +1,157 @@
+"""Rows that arrive in batches: from a DataLoader, any iterable, or a memory-mapped array."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data as loading
+
+from torchstein._support.limits import check_size, rows_per_piece
+from torchstein.data.table import Data
+from torchstein.model import Model
+
+
+def is_stream(model: Model, data: Any) -> bool:
+    """Whether ``data`` yields batches. Networks and sentences do so only from a DataLoader."""
+    if isinstance(data, loading.DataLoader):
+        return True
+    if not model.general_probes:
+        return False
+    if isinstance(data, np.memmap):
+        return data.ndim == 2
+    if isinstance(data, list | tuple):
+        return bool(data) and _holds_rows(model, _inputs(model, data[0]))
+    table = hasattr(data, "shape") or isinstance(data, Sequence | Mapping | PathLike)
+    return isinstance(data, Iterable | loading.Dataset) and not table
+
+
+def read_batches(model: Model, source: Any) -> Iterator[Data]:
+    """The rows of a stream in the model's codes, batch by batch."""
+    step = rows_per_piece(model.n_sites)
+    if isinstance(source, np.memmap):
+        batches: Iterable[Any] = (source[at : at + step] for at in range(0, len(source), step))
+    elif isinstance(source, loading.DataLoader):
+        batches = _in_order(source)
+    elif isinstance(source, Iterable):
+        batches = source
+    else:
+        batches = _in_order(loading.DataLoader(source, min(step, 1024)))
+    n_rows = 0
+    for batch in batches:
+        if (data := encode_batch(model, batch, n_rows)) is not None:
+            n_rows += len(data)
+            yield data
+
+
+def encode_batch(model: Model, batch: Any, first_row: int) -> Data | None:
+    """A batch as ``Data``, or None if it is empty. Labels are dropped, and images flattened."""
+    batch = _inputs(model, batch)
+    if isinstance(batch, Sequence | Tensor | np.ndarray | Data) and not len(batch):
+        return None
+    if model.general_probes and isinstance(batch, Tensor | np.ndarray):
+        fits = model.n_sites in (math.prod(batch.shape), math.prod(batch.shape[1:]))
+        batch = batch.reshape(-1, model.n_sites) if fits and batch.ndim != 2 else batch
+    try:
+        return model.encode(batch)
+    except ValueError as error:
+        raise ValueError(f"in the batch that starts at row {first_row:,}: {error}") from None
+
+
+def joined(parts: Sequence[Data]) -> Data:
+    """Batches as one table. They have weights or groups only if all of them do."""
+    if not parts:
+        raise ValueError("the data has no rows")
+    check_size(sum(map(len, parts)), parts[0].n_sites)
+    columns: dict[str, Any] = {}
+    for name in ("codes", "weights", "groups"):
+        values = [value for part in parts if (value := getattr(part, name)) is not None]
+        if 0 < len(values) < len(parts):
+            raise ValueError(f"some batches have {name}, and others have none")
+        columns[name] = torch.cat(values) if values else None
+    return replace(parts[0], **columns, independent=len(parts) == 1 and parts[0].independent)
+
+
+def hold(batches: Iterator[Data], most_rows: float) -> tuple[Data | None, bool]:
+    """The first rows as one table, up to a batch past ``most_rows``, and whether that is all."""
+    tables: list[Data] = []
+    recent: list[Data] = []
+    n_rows = 0
+    for batch in batches:
+        recent.append(batch)
+        n_rows += len(batch)
+        check_size(n_rows, batch.n_sites)
+        if n_rows > most_rows:
+            break
+        # Each batch weighs far more as an object than a few rows do.
+        if len(recent) == 1024:
+            tables, recent = [*tables, joined(recent)], []
+    return joined(tables + recent) if n_rows else None, n_rows <= most_rows
+
+
+def group_numbers(groups: Any, batch: Data) -> Tensor:
+    """A number for each row's group that is the same in every batch and on every rank."""
+    if not isinstance(groups, Tensor):
+        labels = np.asarray(groups)
+        if labels.dtype.kind not in "biuf" and labels.ndim == 1:
+            import pandas as pd
+
+            batch.annotate(groups=labels)
+            labels = pd.util.hash_array(labels.astype(object)).view(np.int64)
+        groups = torch.tensor(labels)
+    if groups.shape != (len(batch),):
+        raise ValueError(
+            f"groups must have one entry for each of the batch's {len(batch):,} rows, "
+            f"not shape {tuple(groups.shape)}"
+        )
+    if (groups != groups.long()).any():
+        raise ValueError("groups must be whole numbers or text")
+    return groups.to(batch.codes.device, torch.long)
+
+
+def own_rows(sampler: loading.DistributedSampler) -> int:
+    """How many rows a rank gets before the repeats that pad all ranks to one length."""
+    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
+
+
+def _inputs(model: Model, batch: Any) -> Any:
+    """The x of a DataLoader's [x] or [x, y]."""
+    if isinstance(batch, list | tuple) and batch and _holds_rows(model, batch[0]):
+        return batch[0]
+    return batch
+
+
+def _holds_rows(model: Model, value: Any) -> bool:
+    return len(getattr(value, "shape", ())) >= (2 if model.general_probes else 3)
+
+
+def _in_order(loader: loading.DataLoader) -> Iterator[Any]:
+    """The loader's rows once each, in the data set's order, which shuffling would hide.
+
+    A rank gets a contiguous share, with no padding.
+    """
+    sampler, order = loader.sampler, None
+    if isinstance(sampler, loading.WeightedRandomSampler):
+        raise ValueError(
+            "a WeightedRandomSampler repeats rows, which are then not independent; "
+            "pass the rows themselves, with weights="
+        )
+    if isinstance(sampler, loading.DistributedSampler):
+        n_rows, rank, size = len(loader.dataset), sampler.rank, sampler.num_replicas  # type: ignore[arg-type]
+        order = range(n_rows * rank // size, n_rows * (rank + 1) // size)
+    elif isinstance(sampler, loading.RandomSampler):
+        order = range(len(sampler.data_source))
+    elif isinstance(sampler, loading.SubsetRandomSampler):
+        order = sorted(sampler.indices)  # type: ignore[assignment]
+    if order is not None:
+        options = ("batch_size", "num_workers", "collate_fn", "worker_init_fn")
+        kept = {name: getattr(loader, name) for name in options}
+        loader = loading.DataLoader(loader.dataset, sampler=order, **kept)
+    # Every pass over a DataLoader draws a seed from the global generator.
+    with torch.random.fork_rng([]):
+        batches = iter(loader)
+    return batches

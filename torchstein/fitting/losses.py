@@ -1,0 +1,165 @@
+"""Losses per row as functions of a model's flattened parameters, for any model."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.pieces import pieces_of
+from torchstein.data.recipe import row_hashes
+from torchstein.fitting.flat import assign, flat_gradient, trainable
+from torchstein.fitting.optimisation import Metric
+from torchstein.model import Model
+
+MAX_EXACT_STATES = 2**20
+
+
+class Rows(NamedTuple):
+    """One or more sets of complete rows, each to be fitted by itself.
+
+    Attributes:
+        codes: (sets, rows, sites).
+        shares: (sets, rows), in float64; each set's add up to one.
+    """
+
+    codes: Tensor
+    shares: Tensor
+
+
+def merged_rows(codes: Tensor, weights: Tensor | None = None) -> Rows:
+    """(sets, rows, sites) codes with each set's equal rows merged, where that saves work.
+
+    >>> merged_rows(torch.tensor([[[0, 1], [0, 1], [0, 1], [1, 1]]])).shares.sort().values
+    tensor([[0.2500, 0.7500]], dtype=torch.float64)
+    """
+    n_sets, n_rows, _ = codes.shape
+    if weights is None:
+        weights = torch.ones(n_rows, dtype=torch.float64, device=codes.device)
+    shares = weights / weights.sum()
+    tables: list[Tensor] = []
+    totals = []
+    for table in codes:
+        distinct, kind = row_hashes(table).unique(return_inverse=True)
+        if not tables and len(distinct) > 0.8 * n_rows:
+            return Rows(codes, shares.expand(n_sets, -1))
+        example = torch.empty_like(distinct)
+        example[kind] = torch.arange(n_rows, device=codes.device)
+        tables.append(table[example])
+        totals.append(shares.new_zeros(len(distinct)).index_add_(0, kind, shares))
+    return Rows(pad_sequence(tables, batch_first=True), pad_sequence(totals, batch_first=True))
+
+
+def effective_size(n_rows: int, weights: Tensor | None) -> float:
+    """How many equally weighted rows these are worth: (Σw)² / Σw²."""
+    return n_rows if weights is None else float(weights.sum().square() / weights.square().sum())
+
+
+def row_losses(model: Model, codes: Tensor, sites: Tensor | None = None) -> Tensor:
+    """(m,): −Σ_i log μ_i(x_i | rest), over all sites or over those given."""
+    if sites is None and model.n_states == 2:
+        return nn.functional.softplus(torch.where(codes > 0, -1, 1) * model.log_odds(codes)).sum(1)
+    logits = model.all_logits(codes) if sites is None else model.logits(codes.long(), sites)
+    seen = codes if sites is None else codes[:, sites]
+    return -logits.log_softmax(-1).gather(2, seen.long()[..., None]).sum((1, 2))
+
+
+class Loss:
+    """The negative log pseudolikelihood per row, by automatic differentiation.
+
+    Called on (sets, size) parameters, it gives each set's loss, in float64, and its gradient. It
+    uses the model as scratch space. Subclasses for particular families differentiate by hand.
+    """
+
+    #: Whether many sets at once cost less than one after another.
+    batched = False
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.codes, self.rows = model, rows.codes, rows
+        self.shares = rows.shares.to(model.dtype)
+        self.shapes = {name: value.shape for name, value in trainable(model).items()}
+
+    @torch.enable_grad()
+    def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        values, gradients = (
+            point.new_zeros(len(point), dtype=torch.float64),
+            torch.zeros_like(point),
+        )
+        for index, row in enumerate(point):
+            assign(self.model, row)
+            for term in self.terms(self.codes[index], self.rows.shares[index]):
+                gradients[index] += flat_gradient(term, self.model)[0]
+                values[index] += term.detach()
+        return values, gradients
+
+    def terms(self, codes: Tensor, shares: Tensor) -> Iterator[Tensor]:
+        """Scalars that add up to one set's loss, each small enough to differentiate."""
+        codes, shares = codes[shares > 0], shares[shares > 0]
+        step = rows_per_piece(self.model.n_sites * self.model.n_states)
+        for piece, share in zip(codes.split(step), shares.split(step), strict=True):
+            yield (share * row_losses(self.model, piece)).sum()
+
+    def metric(self, point: Tensor, ridge: Tensor) -> Metric:
+        """An approximate Hessian of the loss plus Σ ridge·θ²."""
+        return Metric(1 + 2 * ridge.expand_as(point))
+
+    def settle(self, point: Tensor) -> Tensor:
+        """The minimum, with safe values for parameters that the rows say nothing about."""
+        return point
+
+    def split(self, point: Tensor) -> dict[str, Tensor]:
+        """Views of (sets, size) values, by the name and in the shape of each parameter."""
+        pieces = point.split([shape.numel() for shape in self.shapes.values()], 1)
+        return {
+            name: piece.view(len(point), *shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
+
+    def join(self, parts: dict[str, Tensor]) -> Tensor:
+        """The inverse of ``split``."""
+        return torch.cat([parts[name].flatten(1) for name in self.shapes], 1)
+
+
+class ExactLoss(Loss):
+    """The negative log likelihood per row, with the normalising constant by enumeration."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        super().__init__(model, rows)
+        if not model.has_joint:
+            raise ValueError(
+                f"method='exact' needs a joint law, which {type(model).__name__} lacks"
+            )
+        if sum(map(math.log2, model.cardinalities)) > math.log2(MAX_EXACT_STATES):
+            raise ValueError(
+                f"method='exact' adds up at most {MAX_EXACT_STATES:,} possible rows, and these "
+                f"{model.n_sites} sites have more; use method='pseudolikelihood'"
+            )
+        sites = [
+            torch.arange(q, dtype=torch.int16, device=model.device) for q in model.cardinalities
+        ]
+        every_row = torch.cartesian_prod(*sites).view(-1, model.n_sites)
+        self.pieces = pieces_of(every_row, model)
+
+    def terms(self, codes: Tensor, shares: Tensor) -> Iterator[Tensor]:
+        def density(rows: Tensor) -> Tensor:
+            # log Z and the mean log density nearly cancel.
+            return self.model.log_density(rows).double()
+
+        yield -(shares * density(codes))[shares > 0].sum()
+        if len(self.pieces) == 1:
+            yield density(self.pieces[0]).logsumexp(0)
+            return
+        with torch.no_grad():
+            log_z = torch.cat([density(piece) for piece in self.pieces]).logsumexp(0)
+        # These terms add up to one, and their gradients to that of log Z.
+        yield from ((density(piece) - log_z).exp().sum() for piece in self.pieces)
+        yield log_z - 1 + 0 * density(codes[:1]).sum()
+
+
+def pseudolikelihood_loss(model: Model, rows: Rows) -> Loss:
+    """The family's own loss where it has one and nothing is frozen, else the general one."""
+    whole = all(value.requires_grad for value in model.parameters())
+    return (model.fast_loss(rows) if whole else None) or Loss(model, rows)

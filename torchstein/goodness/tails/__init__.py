@@ -1,0 +1,1 @@
+"""Evidence too extreme for a bootstrap to rank, which gets a tail bound instead."""

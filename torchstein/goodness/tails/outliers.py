@@ -1,0 +1,97 @@
+"""Single rows that a model cannot have produced.
+
+One row lies in one bucket, where the bootstrap can give it no p-value below 1 / versions. So a
+suspicious row gets an e-value: a likelihood ratio whose mean under the model is at most 1.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from torchstein._support.randomness import categorical
+from torchstein.model import Model
+from torchstein.probes.base import Batch
+
+#: The share of the level that single rows may use, on top of the bootstrap's.
+LEVEL_SHARE = 1e-3
+MOST_ROWS = 20
+#: A row that lies less far below its copies' log-density cannot earn a useful e-value.
+LEAST_DEFICIT = 8.0
+#: The alternatives: the model's own conditionals at these inverse temperatures.
+TEMPERINGS = (0.6, 0.3, 0.0, -1.0)
+
+
+class Outlier(NamedTuple):
+    """A row's log e-value, its index, and its log-density less that of its copies."""
+
+    evidence: float
+    row: int
+    deficit: float
+
+
+class Outliers:
+    """The most surprising rows so far. An impossible row has infinite evidence."""
+
+    def __init__(self) -> None:
+        self.rows: list[Outlier] = []
+        self.n_impossible = 0
+
+    def update(self, batch: Batch, indices: Tensor, generator: Generator) -> None:
+        """Look among a batch, whose rows have these ``indices`` in the data."""
+        if not batch.model.general_probes:
+            return
+        density, codes = batch.log_density, batch.codes[0]
+        impossible = impossible_rows(batch.model, codes, density[0])
+        if impossible.any():
+            self.n_impossible += int(impossible.sum())
+            self._keep([Outlier(math.inf, row, 0.0) for row in indices[impossible].tolist()])
+        deficits = (density[1:].mean(0) - density[0]).nan_to_num(0, 0, 0)
+        usual = 5 * (density[1] - density[-1]).nan_to_num(0, 0, 0).abs().median()
+        suspects = (deficits > usual.clamp(min=LEAST_DEFICIT)).nonzero()[:, 0]
+        if len(suspects):
+            suspects = suspects[deficits[suspects].argsort(descending=True)[:MOST_ROWS]]
+            evidence = _log_evalues(batch.model, codes[suspects].long(), generator)
+            found = (evidence.tolist(), indices[suspects].tolist(), deficits[suspects].tolist())
+            self._keep(list(map(Outlier, *found)))
+
+    def merge(self, other: Self, offset: int) -> None:
+        """Add the rows of ``other``, whose indices start at ``offset``."""
+        self.n_impossible += other.n_impossible
+        self._keep([outlier._replace(row=outlier.row + offset) for outlier in other.rows])
+
+    def pvalues(self, n_rows: int) -> np.ndarray:
+        """Markov's bound for each kept row, allowing for all rows and for ``LEVEL_SHARE``."""
+        evidence = np.array([outlier.evidence for outlier in self.rows])
+        return np.exp(np.minimum(0, math.log(n_rows / LEVEL_SHARE) - evidence))
+
+    def _keep(self, found: list[Outlier]) -> None:
+        self.rows = sorted(self.rows + found, key=lambda o: (-o.evidence, o.row))[:MOST_ROWS]
+
+
+def impossible_rows(model: Model, codes: Tensor, density: Tensor) -> Tensor:
+    """(rows,): which have probability zero. Conditionals decide where ``density`` is NaN."""
+    impossible = density == -torch.inf
+    if (unknown := density.isnan()).any():
+        own = model.all_logits(codes[unknown]).gather(2, codes[unknown, :, None].long())
+        impossible[unknown] = (own == -torch.inf).flatten(1).any(1)
+    return impossible
+
+
+def _log_evalues(model: Model, codes: Tensor, generator: Generator) -> Tensor:
+    """Sweep from x to y. Given y, x was drawn by the reverse sweep, whose chance is known."""
+    chain, betas = codes.clone(), torch.tensor(TEMPERINGS, device=codes.device)
+    ratios = torch.zeros(len(betas), len(codes), dtype=torch.float64, device=codes.device)
+    for sites in model.colour_classes():
+        logits = model.logits(chain, sites).double().log_softmax(-1)
+        tempered = (betas[:, None, None, None] * logits).where(logits.isfinite(), -torch.inf)
+        own = codes[:, sites, None].expand(len(betas), -1, -1, -1)
+        ratios += (tempered.log_softmax(-1) - logits).gather(3, own).sum((2, 3))
+        chain[:, sites] = categorical(logits, generator)
+    if set(model.cardinalities) == {2}:
+        # A whole row in the wrong mode looks right to every conditional, but not beside its flip.
+        gain = model.log_density(1 - codes) - model.log_density(codes)
+        ratios = torch.cat([ratios, (torch.nn.functional.softplus(gain) - math.log(2))[None]])
+    return ratios.nan_to_num(-torch.inf).logsumexp(0) - math.log(len(ratios))

@@ -1,0 +1,1 @@
+"""Models around any network or function that gives each row an energy."""

@@ -1,0 +1,1 @@
+"""Families with fields at the sites and couplings between pairs of them."""

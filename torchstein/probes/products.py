@@ -1,0 +1,103 @@
+"""Probes on sites, pairs and larger sets of sites: products of centred indicators."""
+
+import torch
+from torch import Tensor
+
+from torchstein._support.limits import rows_per_piece
+from torchstein.probes.base import Batch, Label, Probes, Shares
+from torchstein.probes.indicators import Indicators
+
+#: The variance floor, as a share of the square of the largest value that one row can add.
+RARE_EVENT = 0.25
+
+_MEASURES = {1: "frequency", 2: "covariance"}
+
+
+def kind_of(sites: tuple[int, ...]) -> str:
+    """What a finding on these sites is called."""
+    return {1: "site", 2: "pair", 3: "triple"}.get(len(sites), "interaction")
+
+
+class Products(Probes):
+    """T = Π (1[x_i = a] − c_ia) over the indicators of each term. One site alone is not centred.
+
+    Attributes:
+        terms: (probes, order) indicators, padded with -1.
+    """
+
+    def __init__(self, name: str, shares: Shares, indicators: Indicators, terms: Tensor) -> None:
+        self.name, self.shares, self.indicators, self.terms = name, shares, indicators, terms
+        centres = indicators.centres
+        self.centres = centres if terms.shape[1] > 1 else torch.zeros_like(centres)
+        # The extra entry is the one that padding picks.
+        reach = torch.cat([centres.maximum(1 - centres), centres.new_ones(1)])
+        self.floor = RARE_EVENT * reach[terms].prod(1).square()
+
+    def measure(self, batch: Batch) -> Tensor:
+        if self not in batch.memo:
+            batch.memo[self] = (self.compiled if batch.codes.is_cpu else self.general)(batch)
+        return batch.memo[self]
+
+    def compiled(self, batch: Batch) -> Tensor:
+        """The sums by counting bits, on the CPU."""
+        from torchstein._compiled import products
+
+        if "bits" not in batch.memo:
+            batch.memo["bits"] = products.pack(batch.codes, batch.layout, self.indicators.planes)
+        sums = products.centred_sums(batch.memo["bits"], self.terms, self.centres)
+        return sums.view(len(sums), batch.n_buckets, -1)
+
+    def general(self, batch: Batch) -> Tensor:
+        """The same sums by tensor operations, on any device."""
+        layout, sums = batch.layout, []
+        present = (layout >= 0)[..., None]
+        for codes in batch.codes:
+            centred = (self.indicators.of(codes[layout]) - self.centres) * present
+            if self.terms.shape[1] == 2 and 50 * len(self.terms) > len(self.centres) ** 2:
+                sums.append((centred.mT @ centred)[:, self.terms[:, 0], self.terms[:, 1]].T)
+                continue
+            factors = torch.cat([centred, present], 2).permute(2, 0, 1).contiguous()
+            tiles = self.terms.split(8 * rows_per_piece(layout.numel() * self.terms.shape[1]))
+            sums.append(torch.cat([factors[tile].prod(1).sum(2) for tile in tiles]))
+        return torch.stack(sums, 2)
+
+    def label(self, index: int) -> Label:
+        model = self.indicators.model
+        members = sorted(
+            (indicator % model.n_sites, indicator)
+            for indicator in self.terms[index].tolist()
+            if indicator >= 0
+        )
+        sites = tuple(site for site, _ in members)
+        states = tuple(self.indicators.state(indicator) for _, indicator in members)
+        kind = kind_of(sites)
+        measure = _MEASURES.get(len(sites), "joint central moment")
+        if model.n_states == 2 and len(set(states)) == 1:
+            return Label(kind, f"{measure} of state {states[0]}", sites)
+        listed = ", ".join(map(str, states))
+        return Label(kind, f"{measure} of state{'s' * (len(sites) > 1)} {listed}", sites, states)
+
+
+class Slopes(Probes):
+    """For each site, its pair probes on the graph, each weighted by the model's covariance."""
+
+    name = "slope"
+
+    def __init__(self, shares: Shares, edges: Products) -> None:
+        self.shares, self.edges = shares, edges
+        indicators, pilot = edges.indicators, edges.indicators.centred_pilot
+        tiles = edges.terms.split(rows_per_piece(pilot.shape[1]))
+        self.weights = torch.cat([(pilot[t[:, 0]] * pilot[t[:, 1]]).mean(1) for t in tiles])
+        self.ends = indicators.sites(edges.terms).T
+        self.floor = self.by_site(self.weights.square() * edges.floor)
+
+    def by_site(self, values: Tensor) -> Tensor:
+        """Add each edge's values to both of its sites."""
+        sums = values.new_zeros(self.edges.indicators.model.n_sites, *values.shape[1:])
+        return sums.index_add_(0, self.ends[0], values).index_add_(0, self.ends[1], values)
+
+    def measure(self, batch: Batch) -> Tensor:
+        return self.by_site(self.edges.measure(batch) * self.weights[:, None, None])
+
+    def label(self, index: int) -> Label:
+        return Label("slope", "agreement with its neighbours", (index,))

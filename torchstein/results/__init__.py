@@ -1,0 +1,1 @@
+"""What a test returns, and its words, pictures and pages."""

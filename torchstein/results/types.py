@@ -1,0 +1,179 @@
+"""What a test returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from torchstein._support.jsonable import jsonable
+from torchstein.results import pages, plots, verdict
+from torchstein.results.pair_scores import scored_pairs, strongest_pairs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor
+
+LEVEL = 0.05
+
+# Beyond this many sites, ``to_dict`` lists only the strongest pairs.
+_FULL_MATRIX_SITES = 500
+_LISTED_PAIRS = 10_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One place where the model fails, significant after adjusting for all that were searched.
+
+    Attributes:
+        kind: "site", "pair", "triple", "interaction" (more sites), "slope", "scale",
+            "population", "row", "impossible", or a family's own kind.
+        sites: The sites' indices, sorted; empty for a probe of the whole row.
+        names: Their names.
+        pvalue: Adjusted for the whole search.
+        direction: +1 where the data has more of it than the model expects, and -1 for less.
+        score: How many standard deviations the data lies from the model.
+        description: What was measured, in words.
+        observed: Its mean over the rows.
+        expected: The mean that the model expects for these rows.
+        states: For sites with more than two states, the ones concerned.
+        rows: For findings about single rows, their indices.
+    """
+
+    kind: str
+    sites: tuple[int, ...]
+    names: tuple[str, ...]
+    pvalue: float
+    direction: int
+    score: float
+    description: str
+    observed: float
+    expected: float
+    states: tuple[Any, ...] = ()
+    rows: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The outcome of a goodness-of-fit test.
+
+    Attributes:
+        statistic: The test statistic; larger is worse.
+        pvalue: The chance of a statistic at least as large, under ``hypothesis``.
+        null_distribution: The statistic in each bootstrap draw.
+        hypothesis: The question that was tested and the route to the p-value, in words.
+        question: The same in one word: this "model", or some model of its "family".
+        n_rows: The number of rows given.
+        effective_rows: How many independent, equally weighted rows they are worth.
+        names: The sites' names.
+        findings: Where the model fails, strongest first.
+        site_scores: (d,) standardised errors. For binary sites, positive means too many ones.
+        pair_scores: (d, d) standardised errors; a SciPy sparse array beyond 2,048 sites.
+        discrepancy: The Glauber-Stein discrepancy D, estimated within blocks of rows.
+        gap: A 95% lower confidence bound on the mean total variation between the model's
+            conditionals and the data's.
+        calibration: (bins, 3): mean predicted chance, observed frequency, and number of cases.
+        family_pvalue: The p-value of the family, where it was tested.
+        n_missing: The number of missing values.
+        decided: False where there is too little independent data; ``pvalue`` is then 1.
+        notes: What else was done to the rows, or left out, in sentences.
+        effect_size: A misfit per row, which falls to 0 as the model improves.
+        effect_error: Its standard error.
+        family_resamples: The number of bootstrap draws behind ``family_pvalue``.
+        data_description: Such as "1 network of 36 nodes", where rows and sites would mislead.
+    """
+
+    statistic: float
+    pvalue: float
+    null_distribution: np.ndarray
+    hypothesis: str
+    question: Literal["model", "family"]
+    n_rows: int
+    effective_rows: float
+    names: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    site_scores: np.ndarray
+    pair_scores: Any
+    discrepancy: float
+    gap: float
+    calibration: np.ndarray
+    family_pvalue: float | None = None
+    n_missing: int = 0
+    decided: bool = True
+    notes: tuple[str, ...] = ()
+    effect_size: float = 0.0
+    effect_error: float = 0.0
+    family_resamples: int = 0
+    data_description: str = ""
+
+    def __repr__(self) -> str:
+        return verdict.as_text(verdict.describe(self, LEVEL))
+
+    def _repr_html_(self) -> str:
+        return pages.render("verdict.html", verdict=verdict.describe(self, LEVEL))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes by name, as values that strict JSON can hold; infinities become None.
+
+        Up to 500 sites, ``pair_scores`` is the whole matrix. Beyond, it is a dict of ``shape``,
+        ``rows``, ``columns`` and ``values``, for the 10,000 strongest pairs.
+        """
+        pairs = self.pair_scores
+        if max(pairs.shape) > _FULL_MATRIX_SITES:
+            rows, columns, values = strongest_pairs(pairs, _LISTED_PAIRS)
+            pairs = {"shape": pairs.shape, "rows": rows, "columns": columns, "values": values}
+        elif hasattr(pairs, "toarray"):
+            pairs = pairs.toarray()
+        return jsonable(replace(self, pair_scores=pairs))
+
+    def plot(self, figure: "Figure | None" = None) -> "Figure":
+        """The bootstrap distribution, the calibration curve, and the errors of sites and pairs.
+
+        A fit may leave nothing to score at sites or pairs. The findings then take their place.
+
+        Args:
+            figure: An empty figure to draw in. By default, a new one from pyplot.
+        """
+        below: list[Callable[[Any], None]] = []
+        if np.any(self.site_scores):
+            below.append(partial(plots.site_errors, scores=self.site_scores, names=self.names))
+        if len(scored_pairs(self.pair_scores)[0]):
+            pairs = [finding.sites for finding in self.findings if len(finding.sites) == 2]
+            below.append(
+                partial(plots.pair_errors, scores=self.pair_scores, names=self.names, marked=pairs)
+            )
+        height = 5 if below else 3.5 if self.findings else 1
+        if len(below) < 2:
+            labels = [f"{verdict.place_of(one)}: {one.description}" for one in self.findings]
+            scores = [finding.score for finding in self.findings]
+            below.insert(0, partial(plots.findings, labels=labels, scores=scores))
+        figure = plots.prepare(figure, (11, 3.5 + height))
+        grid = figure.add_gridspec(2, 2, height_ratios=(3.5, height), hspace=0.06)
+        draws = self.null_distribution if self.decided else np.empty(0)
+        title = verdict.p_phrase(self.pvalue, len(draws), LEVEL) if self.decided else "undecided"
+        plots.bootstrap(figure.add_subplot(grid[0, 0]), draws, self.statistic, title)
+        plots.calibration(figure.add_subplot(grid[0, 1]), self.calibration)
+        for column, draw in enumerate(below):
+            draw(figure.add_subplot(grid[1, column if len(below) == 2 else slice(None)]))
+        return figure
+
+
+def renumbered(result: Result, index: "Tensor") -> Result:
+    """The result with the rows of its findings counted as ``index`` counts them."""
+    findings = [
+        replace(finding, rows=tuple(dict.fromkeys(index[list(finding.rows)].tolist())))
+        if finding.rows
+        else finding
+        for finding in result.findings
+    ]
+    return replace(result, findings=tuple(findings))
+
+
+def renamed(result: Result, names: tuple[str, ...]) -> Result:
+    """The result with other names for its sites."""
+    findings = [
+        replace(finding, names=tuple(names[site] for site in finding.sites))
+        for finding in result.findings
+    ]
+    return replace(result, names=names, findings=tuple(findings))

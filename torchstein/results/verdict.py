@@ -1,0 +1,163 @@
+"""A test's result in words, for the terminal, the notebook and the report alike."""
+
+import textwrap
+from typing import TYPE_CHECKING, NamedTuple
+
+from torchstein._support.wording import apart, count, printable, rounded
+
+if TYPE_CHECKING:
+    from torchstein.results.types import Finding, Result
+
+_WIDTH = 100
+_INDENT = 12
+_LISTED_NAMES = 6
+_EXPECTED = {
+    "model": "Expected values are conditional on these rows, and can understate the misfit.",
+    "family": "Expected values are those of the test's own fit of the family.",
+}
+
+
+class Line(NamedTuple):
+    """One finding, as the cells of a table."""
+
+    place: str
+    description: str
+    observed: str
+    expected: str
+    score: str
+    pvalue: str
+
+
+class Verdict(NamedTuple):
+    """What a result says: a headline, labelled paragraphs, the leading findings and notes."""
+
+    outcome: str
+    headline: str
+    facts: list[tuple[str, str]]
+    findings: list[Line]
+    n_unlisted: int
+    notes: list[str]
+    key: str
+
+
+def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
+    """The words for ``result``, judged at ``level``."""
+    n_draws = len(result.null_distribution)
+    subject = "This model" if result.question == "model" else "The model family"
+    p = p_phrase(result.pvalue, n_draws, level)
+    evidence = f"({p}, from {count(n_draws, 'bootstrap draw')})" if n_draws else f"({p})"
+    facts = [("Hypothesis", result.hypothesis), ("Data", _data(result))]
+    if result.family_pvalue is not None and result.question == "model":
+        facts.append(("Family", _family(result.family_pvalue, result.family_resamples, level)))
+    if result.decided:
+        outcome = "rejected" if result.pvalue <= level else "not rejected"
+        headline = f"{subject} is {outcome} at the {level:g} level {evidence}."
+        facts.append(("Gap", _gap(result.gap)))
+    else:
+        outcome = "undecided"
+        headline = "The test cannot decide: there is too little independent data."
+    if outcome == "not rejected":
+        facts.append(("Caution", _caution(n_draws, level)))
+    if outcome == "rejected" and not result.findings:
+        facts.append(("Findings", "The misfit could not be traced to one place."))
+    return Verdict(
+        outcome,
+        headline,
+        [(label, printable(text)) for label, text in facts],
+        [_line(finding, n_draws, level) for finding in result.findings[:most_findings]],
+        max(0, len(result.findings) - most_findings),
+        [printable(note) for note in result.notes],
+        f"Strongest first; each p is adjusted for the whole search. {_EXPECTED[result.question]}",
+    )
+
+
+def p_phrase(pvalue: float, n_draws: int, level: float) -> str:
+    """A p-value in words. At the bootstrap's floor of 1 / (1 + draws) it is only a bound.
+
+    >>> p_phrase(0.001, 999, 0.05), p_phrase(0.002, 999, 0.05), p_phrase(0.0504, 9999, 0.05)
+    ('p at most 0.001', 'p = 0.002', 'p = 0.0504')
+    """
+    if n_draws and pvalue * (1 + n_draws) <= 1 + 1e-6:
+        return f"p at most {rounded(pvalue, up=True)}"
+    return f"p = {apart(pvalue, level, digits=2)[0]}"
+
+
+def as_text(verdict: Verdict) -> str:
+    """The verdict as plain paragraphs."""
+    paragraphs = list(verdict.facts)
+    if verdict.findings:
+        paragraphs.append(("Findings", verdict.key))
+    lines = [_wrap("", verdict.headline), ""]
+    lines += [_wrap(label.ljust(_INDENT), text) for label, text in paragraphs]
+    for rank, line in enumerate(verdict.findings, 1):
+        lines.append(_wrap(f"{rank}. ".rjust(_INDENT + 3), f"{line.place}: {line.description}"))
+        comparison = f"observed {line.observed}, expected {line.expected}"
+        lines.append(_wrap(" " * (_INDENT + 3), f"{comparison} ({line.score}, {line.pvalue})"))
+    if verdict.n_unlisted:
+        lines.append(" " * _INDENT + f"and {verdict.n_unlisted:,} more")
+    lines += [_wrap("Note".ljust(_INDENT), note) for note in verdict.notes]
+    return "\n".join(lines)
+
+
+def _wrap(label: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _data(result: "Result") -> str:
+    table = f"{count(result.n_rows, 'row')} of {count(len(result.names), 'site')}"
+    text = result.data_description or table
+    if result.n_missing:
+        text += f", with {count(result.n_missing, 'missing value')}"
+    if (effective := round(result.effective_rows)) < result.n_rows:
+        text += f", worth about {count(effective, 'independent row')}"
+    return text + "."
+
+
+def _family(pvalue: float, n_draws: int, level: float) -> str:
+    p = p_phrase(pvalue, n_draws, level)
+    if pvalue <= level:
+        return f"The family is rejected ({p}), so refitting would not remove the misfit."
+    return f"The family is not rejected ({p}), so the misfit may be no more than estimation error."
+
+
+def _gap(gap: float) -> str:
+    if gap <= 0:
+        return "The 95% lower bound on the size of the misfit is 0. It is not an upper bound."
+    return (
+        f"The model's conditional probabilities are off by at least {rounded(gap, up=False)} on "
+        "average (a 95% lower bound on their total variation from the data's)."
+    )
+
+
+def _caution(n_draws: int, level: float) -> str:
+    if n_draws and 1 / (1 + n_draws) > level:
+        return f"So few draws cannot give a p-value of {level:g}; raise n_resamples."
+    return "Not rejecting does not show that the model is right: more data may reveal a misfit."
+
+
+def place_of(finding: "Finding") -> str:
+    """A finding's kind, with its sites or rows."""
+    labels = finding.names or tuple(f"row {row}" for row in finding.rows[: _LISTED_NAMES + 1])
+    more = ", …" if len(labels) > _LISTED_NAMES else ""
+    listed = ", ".join(labels[:_LISTED_NAMES]) + more
+    if finding.kind == "row" and listed:
+        return printable(listed)
+    return printable(f"{finding.kind} ({listed})" if listed else finding.kind)
+
+
+def _line(finding: "Finding", n_draws: int, level: float) -> Line:
+    distance = f"{abs(finding.score):.1f} sd {'above' if finding.direction > 0 else 'below'}"
+    return Line(
+        place_of(finding),
+        printable(finding.description),
+        *apart(finding.observed, finding.expected),
+        "probability zero" if finding.kind == "impossible" else distance,
+        p_phrase(finding.pvalue, n_draws, level),
+    )
