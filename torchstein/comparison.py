@@ -14,7 +14,7 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, make_generator
 from torchstein._support.wording import count, printable
 from torchstein.data.dependence import FEWEST_UNITS
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.states import show
 from torchstein.data.table import MISSING, Data, are_named
 from torchstein.fitting.entry import fit, repeat_fit
@@ -166,7 +166,9 @@ def compare(
     n_units = int(units.max()) + 1
     crossed = [entry.refit is not None for entry in entries.values()]
     # A family without general probes shares its few parameters among all sites.
-    by_site = len(rows) == 1 and not any(getattr(c, "general_probes", 1) for c in named.values())
+    by_site = len(rows) == 1 and not any(
+        getattr(c, "tabular", Model.tabular)() for c in named.values()
+    )
     if n_units < 2 and any(crossed) and not by_site:
         raise ValueError("cross-validation needs at least two independent rows or groups, not one")
     dealt = torch.arange(rows.n_sites, device=units.device) if by_site else units
@@ -227,10 +229,7 @@ def _enter(
         data = family.training_data(table).annotate(**marks).to(generator.device)
         return _Entry(data, None, lambda rows: fit(family, rows, rng=generator))
     model, recipe = family, family.recipe
-    if not model.has_joint and not model.general_probes:
-        raise ValueError(
-            f"candidate {name!r} is a {type(model).__name__}, which compare cannot score"
-        )
+    model.check_joint("compare")
     if model.device != torch.empty(0, device=generator.device).device:
         raise ValueError(f"candidate {name!r} is on {model.device}; put all models on one device")
     vet(model)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from torchstein.data.table import Data, decode, site_names
 _SHORTCUTS = (
     *("all_logits", "log_odds", "log_density", "log_factors", "interactions"),
     *("draw", "resample", "advance", "jump", "move", "versions"),
-    *("fast_loss", "estimators", "default_method"),
+    *("fast_loss", "estimators"),
 )
 
 
@@ -59,14 +59,8 @@ class Model(nn.Module, ABC):
     tensor([[0.5000, 0.5000, 0.5000]])
     """
 
-    #: Whether the test's general probes suit the family. If not, ``summaries`` are its only ones.
-    general_probes: ClassVar[bool] = True
     #: Whether one pass over all conditionals of all rows is too slow for the test to make.
     costly: bool = False
-    #: Whether the conditionals come from one joint law, which ``sample`` and ``exact`` need.
-    has_joint: ClassVar[bool] = True
-    #: The method that ``fit`` uses when given none.
-    default_method: ClassVar[str] = "pseudolikelihood"
 
     _anchor: Tensor
 
@@ -90,9 +84,10 @@ class Model(nn.Module, ABC):
         """A subclass with its own ``logits`` has another law, and loses its family's shortcuts."""
         super().__init_subclass__(**options)
         inherited = next(vars(base)["logits"] for base in cls.__mro__[1:] if "logits" in vars(base))
-        if cls.has_joint and "logits" in vars(cls) and inherited is not Model.logits:
+        joint = cls.check_joint is Model.check_joint
+        if joint and "logits" in vars(cls) and inherited is not Model.logits:
             for name in set(_SHORTCUTS) - set(vars(cls)):
-                setattr(cls, name, getattr(Model, name))
+                setattr(cls, name, getattr(Model, name, None))
 
     @abstractmethod
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
@@ -140,6 +135,11 @@ class Model(nn.Module, ABC):
 
     # Rows in and out
 
+    @classmethod
+    def tabular(cls) -> bool:
+        """Whether a row is a row of a table. Networks and sentences have only their own probes."""
+        return True
+
     def encode(self, x: Any) -> Data:
         """Users' rows as checked ``Data``, in this model's sites and states and on its device."""
         return conform(x, self.names, self.states).to(self.device)
@@ -157,6 +157,9 @@ class Model(nn.Module, ABC):
         return decode(codes, self.states, self.dtype)
 
     # Conditionals and structure
+
+    def check_joint(self, task: str) -> None:
+        """Raise ``ValueError`` if the conditionals come from no joint law, which ``task`` needs."""
 
     def all_logits(self, codes: Tensor) -> Tensor:
         """(m, d, q): the logits at every site."""
@@ -308,13 +311,10 @@ class Model(nn.Module, ABC):
         """The family's own fitting methods, by name. They add to or replace the general ones.
 
         Each is called as ``estimator(data, l1=, l2=, generator=, **options)``, fits this model
-        in place, and may return a dict for ``recipe.report``.
+        in place, and may return a dict for ``recipe.report``. If the first has the name of a
+        general method, it is the family's default.
         """
         return {}
-
-    def fast_loss(self, rows: Any) -> Any:
-        """A pseudolikelihood ``Loss`` with its own gradients, or None to use autograd."""
-        return None
 
     def absorbed_probes(self) -> frozenset[str]:
         """The kinds of probe that a fit sets to about zero, which a family test leaves out."""
@@ -333,3 +333,12 @@ class Model(nn.Module, ABC):
     def from_config(cls, config: dict[str, Any]) -> Self:
         """The model that ``config`` describes."""
         return cls(**config)
+
+
+def has_joint(model: Model) -> bool:
+    """Whether ``model.check_joint`` passes, for callers that have another way if it does not."""
+    try:
+        model.check_joint("this")
+    except ValueError:
+        return False
+    return True

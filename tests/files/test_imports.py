@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import torchstein as ts
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.files.alignments import PROTEIN
 
 MARKOV = "MARKOV\n3\n2 3 2\n3\n1 1\n2 1 0\n3 2 0 1\n3\n1 2 .5\n6\n1 2 3 4 5 6\n12\n" + " ".join(

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import torchstein as ts
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.files.saving import _checksum
 from torchstein.models import FAMILIES, family_named
 

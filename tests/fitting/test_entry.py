@@ -10,7 +10,7 @@ from torch import nn
 import torchstein as ts
 from tests.fitting.cases import Ring, distance, random_ising, random_levels, with_gaps
 from torchstein._support.randomness import make_generator
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.fitting.entry import repeat_fit, starting_model
 
 TRUTH = random_ising(6)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torchstein as ts
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.goodness.cost import check_family_cost
 
 

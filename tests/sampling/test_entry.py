@@ -168,7 +168,7 @@ def test_bad_options_are_refused(options, message):
 
 def test_conditionals_with_no_joint_law_are_refused():
     class Incompatible(Crowding):
-        has_joint = False
+        check_joint = ts.MaskedLM.check_joint
 
     with pytest.raises(ValueError, match="no joint law"):
         ts.sample(Incompatible(), 1)

@@ -20,7 +20,7 @@ def is_stream(model: Model, data: Any) -> bool:
     """Whether ``data`` yields batches. Networks and sentences do so only from a DataLoader."""
     if isinstance(data, loading.DataLoader):
         return True
-    if not model.general_probes:
+    if not model.tabular():
         return False
     if isinstance(data, np.memmap):
         return data.ndim == 2
@@ -53,7 +53,7 @@ def encode_batch(model: Model, batch: Any, first_row: int) -> Data | None:
     batch = _inputs(model, batch)
     if isinstance(batch, Sequence | Tensor | np.ndarray | Data) and not len(batch):
         return None
-    if model.general_probes and isinstance(batch, Tensor | np.ndarray):
+    if model.tabular() and isinstance(batch, Tensor | np.ndarray):
         fits = model.n_sites in (math.prod(batch.shape), math.prod(batch.shape[1:]))
         batch = batch.reshape(-1, model.n_sites) if fits and batch.ndim != 2 else batch
     try:
@@ -126,7 +126,7 @@ def _inputs(model: Model, batch: Any) -> Any:
 
 
 def _holds_rows(model: Model, value: Any) -> bool:
-    return len(getattr(value, "shape", ())) >= (2 if model.general_probes else 3)
+    return len(getattr(value, "shape", ())) >= (2 if model.tabular() else 3)
 
 
 def _in_order(loader: loading.DataLoader) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchstein.data.recipe import row_hashes
+from torchstein.data.fingerprints import row_hashes
 
 #: A short, slow chain is also in order under some ranking of the columns, but needs nearly a key
 #: for each change of row.

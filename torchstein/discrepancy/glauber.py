@@ -36,11 +36,7 @@ class GlauberSteinDiscrepancy(nn.Module):
         super().__init__()
         if not isinstance(model, Model):
             raise ValueError(f"model must be a torchstein Model, not {type(model).__name__}")
-        if not model.has_joint:
-            raise ValueError(
-                f"{type(model).__name__} has no joint law on rows of fixed sites, which the "
-                "discrepancy compares; use gof_test"
-            )
+        model.check_joint("the discrepancy")
         self.model, self.bandwidth = model, check_bandwidth(bandwidth)
 
     def extra_repr(self) -> str:

@@ -11,24 +11,18 @@ from torchstein._support.checks import check_count
 from torchstein._support.limits import check_size
 from torchstein._support.pieces import in_pieces
 from torchstein._support.randomness import Rng, make_generator
-from torchstein.model import Model
+from torchstein.model import Model, has_joint
 
 MAX_ENUMERATED = 2**21
 
 
 def can_enumerate(model: Model) -> bool:
     """Whether the model has a joint law on at most ``MAX_ENUMERATED`` states."""
-    return model.has_joint and _bits(model) <= math.log2(MAX_ENUMERATED)
+    return has_joint(model) and _bits(model) <= math.log2(MAX_ENUMERATED)
 
 
 def _bits(model: Model) -> float:
     return float(np.log2(model.cardinalities).sum())
-
-
-def check_joint(model: Model) -> None:
-    """Refuse a model whose conditionals need not come from any law on rows."""
-    if not model.has_joint:
-        raise ValueError(f"the conditionals of {type(model).__name__} have no joint law")
 
 
 def states(model: Model) -> Tensor:
@@ -38,7 +32,7 @@ def states(model: Model) -> Tensor:
     >>> states(ts.Ising(torch.zeros(2, 2))).tolist()
     [[0, 0], [0, 1], [1, 0], [1, 1]]
     """
-    check_joint(model)
+    model.check_joint("enumeration")
     if not can_enumerate(model):
         raise ValueError(
             f"the model has about 2^{_bits(model):.1f} states, more than the limit of "

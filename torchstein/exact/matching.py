@@ -7,7 +7,6 @@ from torch import Tensor
 
 from torchstein.data.states import fold, positions, show
 from torchstein.data.table import are_named
-from torchstein.exact.enumeration import check_joint
 from torchstein.model import Model
 
 
@@ -42,7 +41,7 @@ def match(reference: Model, candidate: Model) -> Matching:
     for argument, model in (("reference", reference), ("candidate", candidate)):
         if not isinstance(model, Model):
             raise ValueError(f"{argument} must be a model, not {type(model).__name__}")
-        check_joint(model)
+        model.check_joint("matching")
     if reference.device != candidate.device:
         raise ValueError(
             f"the reference is on {reference.device} and the candidate on {candidate.device}"

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from torchstein._support import limits
-from torchstein.data.recipe import Recipe, parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
+from torchstein.data.recipe import Recipe
 from torchstein.files.alignments import PROTEIN, RNA
 from torchstein.files.source import Source
 from torchstein.model import Model

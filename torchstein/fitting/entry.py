@@ -18,7 +18,8 @@ from torchstein._support.jsonable import jsonable
 from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.pieces import pieces_of
 from torchstein._support.randomness import Rng, draw_seed, make_generator
-from torchstein.data.recipe import Recipe, parameter_fingerprint, row_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
+from torchstein.data.recipe import Recipe
 from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
 from torchstein.fitting import methods as estimators
@@ -81,7 +82,7 @@ def fit(
     marks = {"weights": weights, "groups": groups, "counts": counts}
     given = options | ({} if states is None else {"states": states})
     model, rows, generator, rest = _prepare(family, data, graph, rng, marks, given)
-    settings = {"method": method or model.default_method, "l1": l1, "l2": l2} | rest
+    settings = {"method": method or estimators.default_method(model), "l1": l1, "l2": l2} | rest
     _run(model, rows, generator, jsonable(settings))
     if model.recipe and not model.recipe.report.get("converged", True):
         warnings.warn(
@@ -121,6 +122,7 @@ def estimate(
 ) -> dict[str, Any]:
     """Fit ``model`` in place by the named method, and return its report."""
     own = model.estimators()
+    model.check_joint("fit")
     general = {name: partial(function, model) for name, function in estimators.GENERAL.items()}
     methods: dict[str, Callable[..., Any]] = {**general, **own}
     if method not in methods:
@@ -186,7 +188,7 @@ def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]
 @torch.no_grad()
 def _refuse_impossible(model: Model, data: Data) -> None:
     """No fit removes a hard zero, and conditionals alone can miss a row that breaks two."""
-    if model.has_joint and model.general_probes:
+    if model.tabular():
         pieces = pieces_of(data.codes, model)
         ruled_out = [
             model.log_density(p.clamp(min=0)).isneginf() & (p.amin(1) >= 0) for p in pieces

@@ -10,7 +10,7 @@ from torchstein.data.table import Data
 from torchstein.fitting.entry import estimate, forget
 from torchstein.fitting.flat import assign, flatten
 from torchstein.fitting.losses import Rows, effective_size, merged_rows, pseudolikelihood_loss
-from torchstein.fitting.methods import MAX_ITER
+from torchstein.fitting.methods import MAX_ITER, default_method
 from torchstein.fitting.penalties import WEAK_RIDGE, Problem
 from torchstein.model import Model
 
@@ -64,7 +64,7 @@ def refit_many(
 
 def _method(model: Model) -> str:
     """A family may offer a quicker form of its default estimator, under the name "family"."""
-    return "family" if "family" in model.estimators() else model.default_method
+    return "family" if "family" in model.estimators() else default_method(model)
 
 
 def has_own_way(model: Model) -> bool:

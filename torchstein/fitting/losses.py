@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import pieces_of
-from torchstein.data.recipe import row_hashes
+from torchstein.data.fingerprints import row_hashes
 from torchstein.fitting.flat import assign, flat_gradient, trainable
 from torchstein.fitting.optimisation import Metric
 from torchstein.model import Model
@@ -128,10 +128,6 @@ class ExactLoss(Loss):
 
     def __init__(self, model: Model, rows: Rows) -> None:
         super().__init__(model, rows)
-        if not model.has_joint:
-            raise ValueError(
-                f"method='exact' needs a joint law, which {type(model).__name__} lacks"
-            )
         if sum(map(math.log2, model.cardinalities)) > math.log2(MAX_EXACT_STATES):
             raise ValueError(
                 f"method='exact' adds up at most {MAX_EXACT_STATES:,} possible rows, and these "
@@ -160,6 +156,7 @@ class ExactLoss(Loss):
 
 
 def pseudolikelihood_loss(model: Model, rows: Rows) -> Loss:
-    """The family's own loss where it has one and nothing is frozen, else the general one."""
+    """The family's ``fast_loss(rows)``, if it has one and nothing is frozen, or the general."""
     whole = all(value.requires_grad for value in model.parameters())
-    return (model.fast_loss(rows) if whole else None) or Loss(model, rows)
+    own = getattr(model, "fast_loss", None)
+    return (own(rows) if own and whole else None) or Loss(model, rows)

@@ -104,10 +104,6 @@ def likelihood(
     batch_size: int = 512,
 ) -> Report:
     """Minimise the mean over rows of −log μ(x), plus the ridge, by Monte Carlo."""
-    if not model.has_joint:
-        raise ValueError(
-            f"method='likelihood' needs a joint law, which {type(model).__name__} lacks"
-        )
     if l1:
         raise ValueError(
             "method='likelihood' has no lasso; choose the edges by the default method, "
@@ -146,6 +142,12 @@ GENERAL: dict[str, Callable[..., Report]] = {
     "likelihood": likelihood,
     "discrepancy": discrepancy,
 }
+
+
+def default_method(model: Model) -> str:
+    """The family's first own method if it replaces a general one, or else the pseudolikelihood."""
+    first = next(iter(model.estimators()), "")
+    return first if first in GENERAL else "pseudolikelihood"
 
 
 def _minimise(

@@ -10,7 +10,7 @@ import copy
 import torch
 from torch import Generator, Tensor
 
-from torchstein.data.recipe import row_fingerprint
+from torchstein.data.fingerprints import row_fingerprint
 from torchstein.data.table import Data
 from torchstein.fitting.flat import flatten
 from torchstein.fitting.losses import ExactLoss, effective_size, merged_rows, pseudolikelihood_loss

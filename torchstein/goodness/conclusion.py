@@ -84,7 +84,7 @@ def conclude_exactly(
     model = sums.model
 
     def diagnosis(*, rejected: bool) -> Diagnosis:
-        if model.has_joint:
+        if not len(sums.conditionals):
             return diagnose(model, codes, generator, rejected=rejected)
         return diagnose_choices(sums.conditionals, rejected=rejected)
 

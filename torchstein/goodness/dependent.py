@@ -42,7 +42,7 @@ def dependent_test(
     sums.update(codes, generator, buckets)
 
     def diagnosis(*, rejected: bool) -> Diagnosis:
-        if model.has_joint:
+        if not len(sums.conditionals):
             return diagnose(model, codes, generator, rejected=rejected, units=buckets)
         return diagnose_choices(sums.conditionals, rejected=False)
 
@@ -101,7 +101,7 @@ def _repeats(weights: Tensor, generator: Generator) -> Tensor:
 
 def _pilot(model: Model, codes: Tensor, generator: Generator) -> Versions | None:
     """Rows that have forgotten the data. Centres from the data would tie its buckets together."""
-    if model.costly or not model.general_probes:
+    if model.costly or not model.tabular():
         return None
     starts = torch.randint(len(codes), (PILOT_ROWS,), generator=generator, device=codes.device)
     moved = model.advance(codes[starts], PILOT_SWEEPS, generator)

@@ -130,7 +130,7 @@ def gof_test(
     if counts is not None:
         repeats = given.amounts(counts, "counts").long()
         result = renumbered(result, torch.repeat_interleave(repeats))
-    if are_named(table.names) and not are_named(model.names) and model.general_probes:
+    if are_named(table.names) and not are_named(model.names) and model.tabular():
         result = renamed(result, table.names)
     if table.n_missing:
         source = "the fitted family" if question == "family" else "the model"
@@ -258,7 +258,7 @@ def _with_family(
 
 def _has_impossible(model: Model, data: Data) -> bool:
     """Whether the model gives some complete row probability zero."""
-    if not model.general_probes:
+    if not model.tabular():
         return False
     pieces = filter(len, pieces_of(data.codes[data.codes.amin(1) >= 0], model))
     return any(impossible_rows(model, rows, model.log_density(rows)).any() for rows in pieces)

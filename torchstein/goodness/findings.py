@@ -104,7 +104,7 @@ def _finding(model: Model, family: Scored, index: int, pvalue: float) -> Finding
 
 def score_maps(model: Model, scored: Sequence[Scored]) -> tuple[np.ndarray, Any]:
     """The scores of the sites, (d,), and of the pairs, (d, d). What was not probed scores 0."""
-    if not model.general_probes:
+    if not model.tabular():
         return np.zeros(0), np.zeros((0, 0))
     d = model.n_sites
     maps = {"site": (np.zeros(0, int), np.zeros(0)), "pair": (np.zeros(0, int), np.zeros(0))}

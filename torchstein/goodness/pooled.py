@@ -12,8 +12,8 @@ import torch
 from torchstein._support.ranks import Ranks
 from torchstein._support.wording import count
 from torchstein.data.dependence import BLOCK_MEMORIES, FEWEST_UNITS, MOST_BLOCKS, Dependence
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.history import longest
-from torchstein.data.recipe import parameter_fingerprint
 from torchstein.goodness.conclusion import THIS_MODEL, conclude, conclude_exactly, undecided
 from torchstein.goodness.diagnosis import N_BINS, Diagnosis, as_curve, diagnose, diagnose_choices
 from torchstein.goodness.effect import effect_size

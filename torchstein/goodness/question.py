@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein.data.recipe import parameter_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.table import Data, are_named
 from torchstein.fitting.flat import trainable
 from torchstein.fitting.overlap import overlaps_training
@@ -32,8 +32,7 @@ def choose_question(
     if refit is False:
         return "model", notes
     if refit is not None:
-        if not model.has_joint:
-            raise ValueError(f"refit= draws data sets from a joint law, which {name} lacks")
+        model.check_joint("refit=")
         if callable(refit):
             notes.append("The level of a test that repeats your own fit is not known.")
         elif not trainable(model):
@@ -66,10 +65,10 @@ def own_refit(function: Callable[[Any], Any], model: Model, data: Data, like: An
     """A user's fit as a function of codes. It gets rows in the kind of table that ``like`` is."""
 
     def table(codes: Tensor) -> Any:
-        if isinstance(like, Data) and model.general_probes:
+        if isinstance(like, Data) and model.tabular():
             return Data(codes, data.names, data.states, data.ordered, independent=True)
         values = model.decode(codes)
-        if isinstance(like, Tensor) or not model.general_probes:
+        if isinstance(like, Tensor) or not model.tabular():
             return values
         values = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
         if hasattr(like, "columns"):

@@ -14,7 +14,7 @@ from torchstein.data.dependence import FEWEST_UNITS, Dependence
 from torchstein.data.table import Data
 from torchstein.fitting.losses import effective_size
 from torchstein.goodness import spacing
-from torchstein.model import Model
+from torchstein.model import Model, has_joint
 
 #: An exact test on a choice of rows is preferred while it keeps this share of what all are worth.
 WORTH_KEEPING = 0.7
@@ -69,7 +69,7 @@ def examine(model: Model, data: Data, independent: bool | None) -> Rows:
         if len(data.groups.unique()) < n_rows and not independent:
             return _grouped(rows)
         return replace(rows, data=replace(data, groups=None))
-    if independent or (independent is None and (data.independent or not model.has_joint)):
+    if independent or (independent is None and (data.independent or not has_joint(model))):
         return rows
     found = dependence.serial_dependence(data.codes)
     if found is None and independent is None:
@@ -82,7 +82,7 @@ def thinned(rows: Rows, generator: Generator, fit: Model | None = None) -> Rows:
 
     With ``fit``, they need only be so far apart that its residual probes are uncorrelated.
     """
-    if fit is not None and (fit.costly or not fit.general_probes):
+    if fit is not None and (fit.costly or not fit.tabular()):
         fit = None
     if rows.serial:
         stride = rows.serial.stride()
@@ -107,7 +107,7 @@ def prefers_thinning(model: Model, rows: Rows) -> bool:
     fewest = FEWEST_EVENTS if rows.data.groups is None else FEWEST_EVENTS_IN_GROUPS
     if rows.data.groups is not None and len(rows.data) > CLUMPED * rows.worth:
         fewest = max(fewest, rows.n_units or 0)
-    if model.general_probes and _rare_share(rows.data.codes) < min(0.25, fewest / rows.worth):
+    if model.tabular() and _rare_share(rows.data.codes) < min(0.25, fewest / rows.worth):
         return True
     if rows.serial:
         return False

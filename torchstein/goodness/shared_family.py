@@ -11,7 +11,7 @@ from torchstein._support.limits import check_size
 from torchstein._support.randomness import make_generator
 from torchstein._support.ranks import Ranks
 from torchstein.data.dependence import FEWEST_UNITS
-from torchstein.data.recipe import parameter_fingerprint, row_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
 from torchstein.data.table import Data, code_dtype
 from torchstein.fitting.family import has_own_way
 from torchstein.fitting.flat import flatten, with_parameters

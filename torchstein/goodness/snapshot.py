@@ -56,7 +56,7 @@ class Snapshot:
         self.model, self.witnesses = model, None
         functions = [value for value in vars(model).values() if callable(value)]
         reached = [model, *(getattr(function, "__self__", None) for function in functions)]
-        if model.general_probes and (functions or not list(model.parameters())):
+        if model.tabular() and (functions or not list(model.parameters())):
             thread = threading.get_ident()
 
             def note(module: nn.Module, _: Any) -> None:

@@ -53,11 +53,7 @@ def as_statistic(statistic: Any, model: Model) -> Statistic | None:
     """What ``statistic=`` names. A discrepancy module is applied to the model under test."""
     if statistic is None:
         return None
-    if not model.has_joint:
-        raise ValueError(
-            f"statistic= needs whole copies of the rows, and {type(model).__name__} has no joint "
-            "law to draw them from; use the default statistic"
-        )
+    model.check_joint("statistic=")
     if isinstance(statistic, str) and statistic == "kdsd":
         return Statistic("KDSD", _kdsd)
     if isinstance(statistic, nn.Module) and isinstance(getattr(statistic, "model", None), Model):

@@ -10,13 +10,13 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.randomness import make_generator
 from torchstein._support.ranks import Ranks
 from torchstein.data.dependence import MOST_BLOCKS, Dependence, serial_dependence
+from torchstein.data.fingerprints import row_fingerprint
 from torchstein.data.history import History, longest
-from torchstein.data.recipe import row_fingerprint
 from torchstein.data.table import Data
 from torchstein.goodness.dependent import without_jumps
 from torchstein.goodness.diagnosis import rows_needed
 from torchstein.goodness.tally import Accumulator, shape_for
-from torchstein.model import Model, Versions
+from torchstein.model import Model, Versions, has_joint
 from torchstein.sampling.imputation import impute
 
 MOST_WAITING = 2**16
@@ -67,7 +67,7 @@ class Stream:
             raise ValueError("some batches have groups, and others have none")
         self.grouped = grouped
         self.n_rows, self.n_missing = self.n_rows + len(data), self.n_missing + data.n_missing
-        if not self.model.has_joint:
+        if not has_joint(self.model):
             # Batches of sentences differ in width, and nothing is gained by joining them.
             self._absorb(data, None)
             return
@@ -126,17 +126,17 @@ class Stream:
                 self.block *= 2
             buckets = marks // self.block
         sums.update(codes, self.generator, buckets, part=True)
-        if model.has_joint:
+        if has_joint(model):
             self.history = self.history or History(rows_needed(model), codes)
             self.history.update(codes, marks, self.generator)
 
     def _start(self, codes: Tensor, n_rows: int | None) -> Accumulator:
         model, pilot = self.model, None
-        if not (self.grouped or self.independent) and model.has_joint:
+        if not (self.grouped or self.independent) and has_joint(model):
             forced = None if self.independent is None else Dependence(1.0, 1.0)
             self.serial = serial_dependence(codes) or forced
         # Centres from the rows would differ among ranks, and tie together buckets that are flipped.
-        if model.general_probes and (self.ranks.size > 1 or self.serial or self.grouped):
+        if model.tabular() and (self.ranks.size > 1 or self.serial or self.grouped):
             pilot = shared_pilot(model)
             self.pilot_print = row_fingerprint(pilot.codes.flatten(0, 1))
         if self.serial:

@@ -13,14 +13,14 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import draw_seed
 from torchstein._support.ranks import ALONE, Ranks
 from torchstein.data.batches import group_numbers, hold, is_stream, read_batches
-from torchstein.data.recipe import parameter_fingerprint, row_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
 from torchstein.data.table import Data
 from torchstein.goodness.given import N_RESAMPLES
 from torchstein.goodness.pooled import pooled_test
 from torchstein.goodness.question import choose_question
 from torchstein.goodness.shared_family import shared_family_test
 from torchstein.goodness.stream import Stream
-from torchstein.model import Model
+from torchstein.model import Model, has_joint
 from torchstein.results.types import LEVEL, Result
 
 #: A stream of up to this many values is read into one table, for which every route is open.
@@ -54,7 +54,7 @@ def table_or_test(
         most_rows = max(most_rows, 2 * model.recipe.n_rows)
     if needs_table or refit:
         most_rows = math.inf
-    elif not model.has_joint:
+    elif not has_joint(model):
         most_rows = 0
     head, whole = hold(batches, most_rows)
     if head is None:

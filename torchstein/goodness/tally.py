@@ -30,7 +30,7 @@ def shape_for(model: Model, n_rows: int | None, n_resamples: int) -> tuple[int, 
     """The numbers of buckets and of versions. Few rows get more versions, for distinct draws."""
     if n_rows == 1:
         return 1, n_resamples + 1
-    dear = model.costly or (model.general_probes and model.n_sites * model.n_states > 2**10)
+    dear = model.costly or (model.tabular() and model.n_sites * model.n_states > 2**10)
     n_slots = N_BUCKETS * N_VERSIONS
     n_buckets = n_slots // FEWER_VERSIONS if dear else N_BUCKETS
     if not dear and n_rows and n_rows * model.n_sites <= SMALL_DATA:
@@ -99,7 +99,7 @@ class Accumulator:
             self._add({probes.name: probes.measure(batch) for probes in self.probes})
             self.sizes += batch.buckets.bincount(minlength=self.n_buckets)
             self.outliers.update(batch, rows + first_row, generator)
-            if buckets is None and self.model.general_probes and self.model.n_states == 2:
+            if buckets is None and self.model.tabular() and self.model.n_states == 2:
                 self.parities.update(versions.codes)
             self._keep(versions.conditionals)
 

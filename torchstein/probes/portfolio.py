@@ -51,7 +51,7 @@ def portfolio(model: Model, pilot: Versions) -> list[Probes]:
         Summaries(SHARES["summary"], model, kind, values[:, :n_rows].flatten(0, 1))
         for kind, values in pilot.summaries.items()
     ]
-    if not model.general_probes:
+    if not model.tabular():
         return probes
     codes = pilot.codes[:, :n_rows]
     rows = codes.transpose(0, 1).flatten(0, 1)

@@ -79,7 +79,7 @@ def sample_codes(
     max_sweeps: int = MAX_SWEEPS,
 ) -> Tensor:
     """The (m, d) codes behind ``sample``."""
-    _check_joint(model)
+    model.check_joint("sampling")
     m = check_count(m, "m", 1)
     check_size(m, model.n_sites)
     if sweeps is None:
@@ -102,7 +102,7 @@ def glauber_step(model: Model, x: Any, *, rng: Rng = None) -> Tensor | np.ndarra
     tensor([0., 0., 0.])
     """
     vet(model, trial=False)
-    _check_joint(model)
+    model.check_joint("sampling")
     generator = make_generator(rng, "glauber step", model.device)
     codes = model.complete_codes(x).to(torch.long, copy=True)
     picked = torch.randint(model.n_sites, (len(codes),), generator=generator, device=codes.device)
@@ -136,7 +136,7 @@ class Sampler:
         tempering: bool | None = None,
         max_sweeps: int = MAX_SWEEPS,
     ) -> None:
-        _check_joint(model)
+        model.check_joint("sampling")
         self.model, self.generator, self.tempering = model, generator, tempering
         self.max_sweeps = check_count(max_sweeps, "max_sweeps", _SHORTEST_LAG)
         self.lag: int | None = None
@@ -221,11 +221,3 @@ def _refuse_impossible(model: Model, codes: Tensor) -> None:
                 "the chains did not mix: some never left the rows that the model makes "
                 "impossible. Give the model an initial_codes method that returns possible rows"
             )
-
-
-def _check_joint(model: Model) -> None:
-    if not model.has_joint:
-        raise ValueError(
-            f"{type(model).__name__} cannot be sampled: its conditionals come from no joint law, "
-            "so where a chain ends up depends on the order of its updates"
-        )

@@ -29,7 +29,7 @@ def impute(
     incomplete = (codes == MISSING).any(1).nonzero()[:, 0]
     result = codes.clone()
     for rows in pieces_of(incomplete, model):
-        if len(rows) and start is None and model.has_joint and not model.costly:
+        if len(rows) and start is None and not model.costly:
             most = max(FEW_COMPLETIONS, LISTED_CELLS // (len(incomplete) * model.n_sites))
             result[rows] = _from_lists(model, codes[rows].long(), most, generator).to(codes.dtype)
             rows = rows[(result[rows] == MISSING).any(1)]

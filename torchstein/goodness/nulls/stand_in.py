@@ -17,6 +17,7 @@ from torchstein.fitting.entry import estimate
 from torchstein.fitting.family import refit_many
 from torchstein.fitting.flat import n_parameters
 from torchstein.fitting.losses import row_losses
+from torchstein.fitting.methods import default_method
 from torchstein.fitting.penalties import WEAK_RIDGE
 from torchstein.goodness.nulls.refitted import SCARCE
 from torchstein.model import Model
@@ -39,7 +40,7 @@ def stand_in(fitted: Model, data: Data, generator: Generator) -> Model:
     def fit(start: Model, ridge: float) -> Model:
         model = copy.deepcopy(start)
         with torch.enable_grad():
-            estimate(model, data, generator, model.default_method, l1=0.0, l2=ridge)
+            estimate(model, data, generator, default_method(model), l1=0.0, l2=ridge)
         return model
 
     return ridged(fitted, len(data), _loss(fitted, data.codes), fit, generator)
@@ -48,13 +49,13 @@ def stand_in(fitted: Model, data: Data, generator: Generator) -> Model:
 def rows_needed(model: Model) -> int:
     """The fewest independent rows on which a stand-in holds the family test's level."""
     free = sum(model.cardinalities) - model.n_sites
-    return math.ceil(FEWEST * n_parameters(model) / max(1, free)) if model.general_probes else 1
+    return math.ceil(FEWEST * n_parameters(model) / max(1, free)) if model.tabular() else 1
 
 
 def overfits(fitted: Model, n_rows: int) -> bool:
     """Whether a fit to so many rows needs a stand-in, and can have one."""
     few = n_rows * fitted.n_sites < PLENTY * n_parameters(fitted)
-    return few and fitted.general_probes and not fitted.costly and bool(fitted.penalised())
+    return few and fitted.tabular() and not fitted.costly and bool(fitted.penalised())
 
 
 def ridged(

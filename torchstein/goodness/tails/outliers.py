@@ -41,7 +41,7 @@ class Outliers:
 
     def update(self, batch: Batch, indices: Tensor, generator: Generator) -> None:
         """Look among a batch, whose rows have these ``indices`` in the data."""
-        if not batch.model.general_probes:
+        if not batch.model.tabular():
             return
         density, codes = batch.log_density, batch.codes[0]
         impossible = impossible_rows(batch.model, codes, density[0])

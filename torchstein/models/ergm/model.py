@@ -46,9 +46,6 @@ class ERGM(Model):
     tensor([[0.1192, 0.1192, 0.5000]])
     """
 
-    general_probes = False
-    default_method = "likelihood"
-
     def __init__(
         self,
         n_nodes: int,
@@ -183,6 +180,10 @@ class ERGM(Model):
 
     def summary_name(self, kind: str, index: int) -> str:
         return statistics.summary_names(self.terms)[kind][index]
+
+    @classmethod
+    def tabular(cls) -> bool:
+        return False
 
     def describe_rows(self, n_rows: int) -> str:
         return f"{count(n_rows, 'network')} of {self.n_nodes:,} nodes"

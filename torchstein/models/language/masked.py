@@ -38,9 +38,6 @@ class MaskedLM(Model):
     >>> ts.gof_test(model, sentences, rng=0).pvalue  # doctest: +SKIP
     """
 
-    general_probes = False
-    has_joint = False
-
     def __init__(self, network: Any, tokenizer: Any, *, window: int | None = None) -> None:
         if tokenizer.mask_token_id is None:
             raise ValueError("tokenizer has no mask token, so this is not a masked language model")
@@ -157,6 +154,16 @@ class MaskedLM(Model):
 
     def summary_name(self, kind: str, index: int) -> str:
         return self._probes.names[kind][index]
+
+    @classmethod
+    def tabular(cls) -> bool:
+        return False
+
+    def check_joint(self, task: str) -> NoReturn:
+        raise ValueError(
+            f"the conditionals of {type(self).__name__} come from no joint law, which {task} "
+            "needs; gof_test can test them with its default options"
+        )
 
     def describe_rows(self, n_rows: int) -> str:
         return f"{count(n_rows, 'sentence')}, each tested at one token"
