@@ -30,7 +30,7 @@ class TestDense(ModelContract):
 class TestWithoutKernels(TestDense):
     @pytest.fixture(autouse=True)
     def _as_if_on_a_gpu(self, monkeypatch):
-        monkeypatch.setattr(ts.Ising, "_runs_compiled", lambda self: False)
+        monkeypatch.setenv("TORCHSTEIN_COMPILED", "0")
 
 
 class TestSparse(ModelContract):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchstein._compiled.lanes import compiled
+from torchstein._compiled.compiler import compiled
 
 
 @compiled

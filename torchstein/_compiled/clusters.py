@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstein._compiled.lanes import LANES, compiled, next_uniform, seeded_streams
+from torchstein._compiled.compiler import compiled
+from torchstein._compiled.lanes import LANES, next_uniform, seeded_streams
 from torchstein._compiled.threads import in_threads
 
 

@@ -1,28 +1,19 @@
 """The norms of every bootstrap draw, without ever holding a (draws, probes) array."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from torch import Tensor
 
-from torchstein._compiled.lanes import compiled
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.threads import in_threads
-from torchstein._compiled.vectors import intrinsic
+from torchstein._compiled.vectors import PARTS, WIDTH, add_draw
 
-#: Probes in one tile, whose 256 slots then fit in the first-level cache.
-WIDTH = 32
-#: Running norms for each draw, which are added up at the end.
-PARTS = 16
 #: Tiles are dealt to this many tasks at most, so that the result does not depend on the threads.
 TASKS = 8
 
 
 def draw_norms(sums: Tensor, floor: Tensor, slots: Tensor, beyond: float) -> tuple[Tensor, Tensor]:
-    """(tasks, draws, 3) norms and (4, probes) moments, as in ``bootstrap.general_draws``."""
+    """(tasks, draws, 3) norms and (4, probes) moments, as in ``general_draws``."""
     n_tasks = min(TASKS, 2 ** (len(sums) // (64 * WIDTH)).bit_length())
     norms = np.empty((n_tasks, len(slots), 3), np.float32)
     moments = sums.new_empty(4, len(sums))
@@ -63,7 +54,7 @@ def _draw_norms(
             _standardise(sums[span], floor[span], tile, moments[:, span])
             for draw in range(len(offsets)):
                 first = draw * n_buckets
-                _add_draw(running, draw * 3 * PARTS, tile, flat_offsets, first, n_buckets, beyond)
+                add_draw(running, draw * 3 * PARTS, tile, flat_offsets, first, n_buckets, beyond)
         parts = running.reshape(len(offsets), 3, PARTS)
         for draw in range(len(offsets)):
             many = some = one = np.float32(0)
@@ -114,49 +105,3 @@ def _standardise(
     for slot in range(len(rows)):
         for probe in range(WIDTH):
             rows[slot, probe] *= totals[3, probe]
-
-
-@intrinsic
-def _add_draw(
-    _: Any, running: Any, at: Any, tile: Any, offsets: Any, first: Any, count: Any, beyond: Any
-) -> Any:
-    """Add up the tile's rows at ``count`` offsets, and fold their norms into ``running[at:]``.
-
-    It is written in vector instructions, since numba would keep the totals in memory.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), PARTS)
-        zero, index = ir.Constant(vector, None), context.get_value_type(types.intp)
-
-        def address(position: int, offset: Any) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, values[position])
-            return builder.gep(array.data, [offset])
-
-        def floats(position: int, offset: Any, part: int) -> Any:
-            start = address(position, builder.add(offset, index(part * PARTS)))
-            return builder.bitcast(start, vector.as_pointer())
-
-        def larger(left: Any, right: Any) -> Any:
-            return builder.select(builder.fcmp_ordered(">", left, right), left, right)
-
-        totals = [cgutils.alloca_once_value(builder, zero) for _ in range(WIDTH // PARTS)]
-        with cgutils.for_range(builder, values[5]) as loop:
-            offset = builder.load(address(3, builder.add(values[4], loop.index)))
-            for part, total in enumerate(totals):
-                row = builder.load(floats(2, builder.zext(offset, index), part), align=4)
-                builder.store(builder.fadd(builder.load(total), row), total)
-        limit = builder.insert_element(zero, values[6], ir.IntType(32)(0))
-        limit = builder.shuffle_vector(limit, limit, ir.VectorType(ir.IntType(32), PARTS)(None))
-        targets = [floats(0, values[1], norm) for norm in range(3)]
-        many, some, one = (builder.load(target, align=4) for target in targets)
-        for total in map(builder.load, totals):
-            excess = larger(builder.fsub(larger(total, builder.fneg(total)), limit), zero)
-            square = builder.fmul(total, total)
-            many, one = builder.fadd(many, square), larger(one, square)
-            some = builder.fadd(some, builder.fmul(excess, excess))
-        for target, norm in zip(targets, (many, some, one), strict=True):
-            builder.store(norm, target, align=4)
-
-    arguments = (running, types.intp, tile, offsets, types.intp, types.intp, types.float32)
-    return types.void(*arguments), generate

@@ -8,14 +8,8 @@ import torch
 from numpy import float32, uint32, uint64
 from torch import Tensor
 
-from torchstein._compiled.lanes import (
-    LANES,
-    carry_in,
-    carry_out,
-    categorical,
-    compiled,
-    seeded_streams,
-)
+from torchstein._compiled.compiler import compiled
+from torchstein._compiled.lanes import LANES, carry_in, carry_out, categorical, seeded_streams
 from torchstein._compiled.threads import in_threads
 
 # The cost of breaking a constraint: beyond any soft term, yet leaving them float64 digits.

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.threads import in_threads
 
-# Sums and products may be reordered, which lets them fill vector lanes.
-_reordered = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 # Gradients add up in this many parts, whatever the number of threads.
 _PARTS = 16
 # A product lies within exp(±Σ_k |W_ik|). These are the exponents that each type can hold.
@@ -59,7 +57,7 @@ def _arrays(inputs: Tensor, weights: Tensor, codes: Tensor) -> list[np.ndarray]:
     return [part.detach().contiguous().numpy() for part in parts]
 
 
-@_reordered
+@compiled(reorder=True)
 def _ratios(
     first: int,
     last: int,
@@ -78,7 +76,7 @@ def _ratios(
                 ratios[row, site] *= q + p * (fall if lit[row, site] else rise)
 
 
-@_reordered
+@compiled(reorder=True)
 def _gradients(
     first: int,
     last: int,

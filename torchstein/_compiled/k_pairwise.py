@@ -9,7 +9,8 @@ import torch
 from numpy import float32
 from torch import Tensor
 
-from torchstein._compiled.lanes import LANES, bernoulli, compiled, next_uniform, seeded_streams
+from torchstein._compiled.compiler import compiled
+from torchstein._compiled.lanes import LANES, bernoulli, next_uniform, seeded_streams
 from torchstein._compiled.threads import in_threads
 
 

@@ -5,15 +5,14 @@ of a vector. The casts here keep them narrow.
 """
 
 import numpy as np
-from numba import njit
 from numpy import float32, int32, uint32, uint64
+
+from torchstein._compiled.compiler import compiled
 
 # Chains in one block.
 LANES = 64
 # Sites copied together, few enough that their part of a block stays in the cache.
 _TILE = 32
-
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @compiled

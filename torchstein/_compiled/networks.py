@@ -3,20 +3,35 @@
 Rows of ``codes`` are int8 dyads, in the order of ``ends``.
 """
 
-import numpy as np
-from numba import int64, njit
+from typing import NamedTuple
 
-from torchstein._compiled.lanes import compiled
+import numpy as np
+from numpy import int64
+
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.vectors import count_bits
-from torchstein.models.ergm.terms import Weights
 
 Array = np.ndarray
 _ONE = np.uint64(1)
-# Inlining spares the inner loops the counting of references to arrays.
-inlined = njit(inline="always", error_model="numpy")
 
 
-@inlined
+class Weights(NamedTuple):
+    """A statistic of a graph, as the sum of these weights.
+
+    Attributes:
+        dyad: (dyads,) the weight of each edge, by its place.
+        degree: (nodes,) the weight of each node, by its degree.
+        partners: (nodes,) the weight of each edge, by its number of shared partners.
+        triangle: (1,) the weight of each triangle.
+    """
+
+    dyad: np.ndarray
+    degree: np.ndarray
+    partners: np.ndarray
+    triangle: np.ndarray
+
+
+@compiled(inline=True)
 def _toggle(bits: Array, degrees: Array, first: int, second: int, step: int) -> None:
     bits[first, second >> 6] ^= _ONE << np.uint64(second & 63)
     bits[second, first >> 6] ^= _ONE << np.uint64(first & 63)
@@ -24,7 +39,7 @@ def _toggle(bits: Array, degrees: Array, first: int, second: int, step: int) -> 
     degrees[second] += step
 
 
-@inlined
+@compiled(inline=True)
 def _shared(bits: Array, first: int, second: int) -> int:
     count = 0
     for word in range(bits.shape[1]):
@@ -50,7 +65,7 @@ def _load(row: Array, ends: Array, bits: Array, degrees: Array, edges: Array) ->
     return n_edges
 
 
-@inlined
+@compiled(inline=True)
 def _change(
     bits: Array, degrees: Array, first: int, second: int, tied: int, weights: Weights, curved: bool
 ) -> float:

@@ -6,14 +6,8 @@ from numpy import float32, uint64
 from torch import Tensor
 
 from torchstein._compiled.adjacency import adjacency
-from torchstein._compiled.lanes import (
-    LANES,
-    carry_in,
-    carry_out,
-    categorical,
-    compiled,
-    seeded_streams,
-)
+from torchstein._compiled.compiler import compiled
+from torchstein._compiled.lanes import LANES, carry_in, carry_out, categorical, seeded_streams
 from torchstein._compiled.threads import in_threads
 from torchstein._compiled.vectors import CHUNK, add_chunk
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstein._compiled.lanes import compiled
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.threads import in_threads
 from torchstein._compiled.vectors import count_bits
 

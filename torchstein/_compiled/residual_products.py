@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.threads import in_threads
 
 #: Rows in one tile, so that the indicators in use stay in the cache.
@@ -19,8 +19,7 @@ def product_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: T
     return torch.from_numpy(moments)
 
 
-# Sums may be reordered, which lets them run in vector lanes.
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(reorder=True)
 def _moments(
     start: int,
     stop: int,

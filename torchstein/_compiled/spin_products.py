@@ -7,12 +7,12 @@ import torch
 from numpy import float32
 from torch import Tensor
 
+from torchstein._compiled.compiler import compiled
 from torchstein._compiled.lanes import (
     LANES,
     bernoulli,
     carry_in,
     carry_out,
-    compiled,
     next_uniform,
     seeded_streams,
 )

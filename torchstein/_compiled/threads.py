@@ -7,8 +7,9 @@ Elsewhere, and after a fork, which they do not survive, it goes to threads that 
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -34,17 +35,24 @@ def in_threads(kernel: Callable[..., None], n_items: int, work: float, *argument
     spans = iter(list(pairwise(n_items * k // n_threads for k in range(n_threads + 1))))
     errors: list[BaseException] = []
 
-    def take_spans(_: Any) -> None:
+    def take_spans() -> Iterator[None]:
         try:
+            yield
             for span in spans:
                 kernel(*span, *arguments)
         except BaseException as error:  # An exception cannot cross the C library.
             errors.append(error)
 
+    # Ctrl-C is raised at the next bytecode, which in a plain callback comes before its ``try``.
+    # So each worker is a generator that waits inside its ``try``, and C functions resume it.
+    workers = [take_spans() for _ in range(torch.get_num_threads())]
+    for worker in workers:
+        next(worker)
+    resume_one = partial(next, map(next, workers))
     if _run_in_team and os.getpid() == _process:
-        _run_in_team(_Task(take_spans), None, torch.get_num_threads(), 0)
+        _run_in_team(_Task(resume_one), None, len(workers), 0)
     else:
         with ThreadPoolExecutor(n_threads) as pool:
-            pool.map(take_spans, range(n_threads))
+            pool.map(resume_one, range(n_threads))
     if errors:
         raise errors[0]

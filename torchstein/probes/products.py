@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
 from torchstein.probes.base import Batch, Label, Probes, Shares
 from torchstein.probes.indicators import Indicators
@@ -35,7 +36,9 @@ class Products(Probes):
 
     def measure(self, batch: Batch) -> Tensor:
         if self not in batch.memo:
-            batch.memo[self] = (self.compiled if batch.codes.is_cpu else self.general)(batch)
+            batch.memo[self] = (self.compiled if _compiled.serves(batch.codes) else self.general)(
+                batch
+            )
         return batch.memo[self]
 
     def compiled(self, batch: Batch) -> Tensor:

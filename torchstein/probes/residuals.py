@@ -11,6 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.ranks import ALONE, Ranks
 from torchstein.model import Model
@@ -110,7 +111,7 @@ class _Piece:
     def moments(self, probes: Probes) -> Tensor:
         """(2, probes): Σ φ and Σ φ²."""
         if isinstance(probes, Products):
-            if not self.codes.is_cpu:
+            if not _compiled.serves(self.codes):
                 return general_moments(*self.by_indicator, self.counts, probes.terms)
             from torchstein._compiled.residual_products import product_moments
 

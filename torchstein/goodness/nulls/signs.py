@@ -7,6 +7,7 @@ model however the rows depend on each other. Its level is approximate.
 import torch
 from torch import Generator, Tensor
 
+from torchstein import _compiled
 from torchstein.goodness.combination import Scored, threshold
 from torchstein.goodness.nulls.versions import compiled_draws, general_draws, pick_versions
 from torchstein.goodness.tally import Accumulator
@@ -38,7 +39,7 @@ def _score(probes: Probes, sums: Tensor, picks: Tensor, n_rows: int, adjacent: b
     alone = alone * (copies.shape[2] + 1) / (copies.shape[2] * (copies.shape[2] - 1))
     variance = _variance(squares, alone + probes.floor + 1e-12, n_buckets)
     slots = picks + 2 * torch.arange(n_buckets, device=picks.device)
-    draw = compiled_draws if sums.is_cpu else general_draws
+    draw = compiled_draws if _compiled.serves(sums) else general_draws
     parts = errors / variance.sqrt()[:, None]
     # The draws divide by the squares plus a floor, which this floor turns into 1.
     both = torch.stack([parts, -parts], 2)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
+from torchstein import _compiled
 from torchstein.goodness.combination import Scored, join_norms, norms, threshold
 from torchstein.goodness.tally import Accumulator
 from torchstein.probes.base import Probes
@@ -34,7 +35,7 @@ def exact_bootstrap(sums: Accumulator, n_resamples: int, generator: Generator) -
 def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
     n_probes, n_buckets, n_versions = sums.shape
     floor = torch.as_tensor(probes.floor, dtype=sums.dtype, device=sums.device).expand(n_probes)
-    draw = compiled_draws if sums.is_cpu else general_draws
+    draw = compiled_draws if _compiled.serves(sums) else general_draws
     family_norms, moments = draw(sums, floor + 1e-30, slots, threshold(n_probes))
     total, deviation, own, variance = moments
     inflation = n_versions / (n_versions - 1)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
 from torchstein.goodness.tails.outliers import LEVEL_SHARE
 from torchstein.probes import terms
@@ -101,7 +102,7 @@ class Parities:
 
 
 def _nominate(codes: Tensor, orders: range) -> list[tuple[int, ...]]:
-    from_codes = compiled_scores if codes.is_cpu else general_scores
+    from_codes = compiled_scores if _compiled.serves(codes) else general_scores
     nominees: list[tuple[float, tuple[int, ...]]] = []
     for order in orders:
         stems = _stems(codes.shape[2], order - 1).to(codes.device)

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from torchstein._compiled.networks import Weights
 from torchstein.data.states import show
 
 DEFAULT_DECAY = 0.5
@@ -16,22 +17,6 @@ TERMS = (
     "edges, triangles, isolates, kstar(k), gwesp(decay), gwdegree(decay), "
     "nodecov(attribute), absdiff(attribute), nodematch(attribute)"
 )
-
-
-class Weights(NamedTuple):
-    """A statistic of a graph, as the sum of these weights.
-
-    Attributes:
-        dyad: (dyads,) the weight of each edge, by its place.
-        degree: (nodes,) the weight of each node, by its degree.
-        partners: (nodes,) the weight of each edge, by its number of shared partners.
-        triangle: (1,) the weight of each triangle.
-    """
-
-    dyad: np.ndarray
-    degree: np.ndarray
-    partners: np.ndarray
-    triangle: np.ndarray
 
 
 class Terms:

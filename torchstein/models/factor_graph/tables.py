@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from torchstein import _compiled
 from torchstein._support.pieces import in_pieces
 from torchstein._support.randomness import draw_seed
 from torchstein.models.factor_graph.elimination import Factor
@@ -147,7 +148,9 @@ class FactorSet(nn.ModuleList):
 
     def runs_compiled(self, codes: Tensor, passes: float = 1) -> bool:
         """Whether this many passes over the factors, for each row, are for the compiled loops."""
-        return codes.is_cpu and len(codes) * len(self.orders) * passes >= COMPILED_LOOKUPS
+        return (
+            _compiled.serves(codes) and len(codes) * len(self.orders) * passes >= COMPILED_LOOKUPS
+        )
 
     @cached_property
     def _layout(self) -> "Layout":

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from torchstein import _compiled
 from torchstein._support.graphs import all_pairs
 from torchstein._support.randomness import draw_seed
 from torchstein.data.table import Data
@@ -111,7 +112,7 @@ class Pairwise(Model):
         }
 
     def _runs_compiled(self) -> bool:
-        return self.fields.is_cpu
+        return _compiled.serves(self.fields)
 
     def _compiles_density(self) -> bool:
         """Kernels work in float32, and carry no gradient."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Generator, Tensor, nn
 
+from torchstein import _compiled
 from torchstein._support.checks import check_count, check_shape, float_tensor
 from torchstein._support.limits import check_size, rows_per_piece
 from torchstein._support.pieces import in_pieces
@@ -89,7 +90,7 @@ class RBM(Model):
 
     def _log_odds(self, codes: Tensor, sites: Tensor | slice) -> Tensor:
         weights, bias = self.weights[sites], self.visible_bias[sites]
-        if codes.is_cpu and len(codes) * weights.numel() >= COMPILED_TERMS:
+        if _compiled.serves(codes) and len(codes) * weights.numel() >= COMPILED_TERMS:
             from torchstein._compiled.hidden_units import Evidence, safe_dtype
 
             if dtype := safe_dtype(weights):
