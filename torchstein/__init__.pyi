@@ -17,6 +17,7 @@ from .goodness.entry import gof_test as gof_test
 from .model import Model as Model
 from .models.energy.model import EnergyModel as EnergyModel
 from .models.ergm import ERGM as ERGM
+from .models.factor_graph.bayesian import BayesianNetwork as BayesianNetwork
 from .models.factor_graph.model import FactorGraph as FactorGraph
 from .models.language.masked import MaskedLM as MaskedLM
 from .models.pairwise.independent import Independent as Independent

@@ -5,14 +5,14 @@ be told which question to ask, because a fit tested as given on its own rows is 
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from torchstein._support.checks import float_tensor
-from torchstein.data.states import show
-from torchstein.files.imports import log_potentials, mark_fitted
+from torchstein.files.graphical import pgmpy_model
+from torchstein.files.imports import mark_fitted, require, site_numbers
 from torchstein.models.factor_graph.model import FactorGraph
 from torchstein.models.pairwise.ising import Ising
 from torchstein.models.rbm.model import RBM
@@ -32,8 +32,8 @@ def from_dimod(bqm: Any, *, beta: float = 1.0, fitted: bool = False) -> Ising:
 
     The states are those of its vartype, and the sites take its variables' names.
     """
-    _require(bqm, "spin", "a dimod BinaryQuadraticModel")
-    sites, spin = _site_numbers(bqm.variables), bqm.spin
+    require(bqm, "spin", "a dimod BinaryQuadraticModel")
+    sites, spin = site_numbers(bqm.variables), bqm.spin
     model = Ising(
         -beta * np.array(list(spin.quadratic.values()), np.float64),
         -beta * np.array([spin.linear[variable] for variable in sites], np.float64),
@@ -61,10 +61,10 @@ def from_networkx(
         beta: The inverse temperature.
         fitted: Whether the weights were fitted to data.
     """
-    _require(graph, "is_multigraph", "a networkx graph")
+    require(graph, "is_multigraph", "a networkx graph")
     if graph.is_directed() or graph.is_multigraph():
         raise ValueError("an Ising model needs an undirected graph without parallel edges")
-    sites, edges = _site_numbers(graph.nodes), list(graph.edges(data=True))
+    sites, edges = site_numbers(graph.nodes), list(graph.edges(data=True))
     model = Ising(
         beta * np.array([about.get(weight, 1) for _, _, about in edges], np.float64),
         beta * np.array([graph.nodes[node].get(field, 0) for node in sites], np.float64),
@@ -76,7 +76,7 @@ def from_networkx(
 
 def from_sklearn(rbm: Any, *, fitted: bool = True) -> RBM:
     """log p(v) = bᵀv + Σ_k softplus(c_k + components_[k]·v), from a fitted ``BernoulliRBM``."""
-    _require(rbm, "intercept_hidden_", "a fitted scikit-learn BernoulliRBM")
+    require(rbm, "intercept_hidden_", "a fitted scikit-learn BernoulliRBM")
     names = getattr(rbm, "feature_names_in_", None)
     model = RBM(rbm.components_.T, rbm.intercept_visible_, rbm.intercept_hidden_, names=names)
     return mark_fitted(model, "scikit-learn") if fitted else model
@@ -85,39 +85,10 @@ def from_sklearn(rbm: Any, *, fitted: bool = True) -> RBM:
 def from_pgmpy(network: Any, *, fitted: bool = False) -> FactorGraph:
     """p(x) ∝ Π_f table_f[x], from a discrete Markov network, Bayesian network or factor graph.
 
-    The sites keep their variables' names and the names of their states.
+    The sites keep their variables' names and the names of their states. A Bayesian network
+    gives a ``BayesianNetwork``, whose refits keep its independences.
     """
-    if hasattr(network, "cpds"):
-        tables = list(network.cpds)
-    else:
-        tables = list(_require(network, "factors", "a discrete pgmpy network"))
-    states: dict[Hashable, list[Any]] = {}
-    for table in tables:
-        _require(table, "state_names", "a network of discrete tables")
-        for variable in table.variables:
-            own = list(table.state_names[variable])
-            if set(states.setdefault(variable, own)) != set(own):
-                raise ValueError(
-                    f"variable {variable!r} has the states {show(states[variable])} in one "
-                    f"factor and {show(own)} in another"
-                )
-    nodes = [node for node in network.nodes if not hasattr(node, "state_names")]
-    covered = {table.variable for table in tables} if hasattr(network, "cpds") else states
-    if bare := [node for node in nodes if node not in covered]:
-        raise ValueError(f"the network has no table for {show(bare)}")
-    sites = _site_numbers([*nodes, *states])
-    factors = []
-    for k, table in enumerate(tables):
-        # Factors may list the states of one variable in different orders.
-        order = [list(map(list(table.state_names[v]).index, states[v])) for v in table.variables]
-        values = np.asarray(table.values)[np.ix_(*order)]
-        factors.append(([sites[v] for v in table.variables], log_potentials(values, k)))
-    model = FactorGraph(
-        [len(states[variable]) for variable in sites],
-        factors,
-        names=map(str, sites),
-        states=[states[variable] for variable in sites],
-    )
+    model = pgmpy_model(network)
     return mark_fitted(model, "pgmpy") if fitted else model
 
 
@@ -162,17 +133,3 @@ def from_isingfit(
 
 def _in_order(table: Any, labels: list[Any]) -> Any:
     return table.loc[labels] if hasattr(table, "loc") and set(table.index) == set(labels) else table
-
-
-def _require(given: Any, attribute: str, expected: str) -> Any:
-    if not hasattr(given, attribute):
-        raise ValueError(f"expected {expected}, not this {type(given).__name__}")
-    return getattr(given, attribute)
-
-
-def _site_numbers(variables: Iterable[Any]) -> Mapping[Any, int]:
-    """Each variable's site. Numbered variables go in order, as the columns of an array do."""
-    labels = list(dict.fromkeys(variables))
-    if all(isinstance(label, int | np.integer) for label in labels):
-        labels.sort()
-    return {label: site for site, label in enumerate(labels)}

@@ -26,9 +26,8 @@ def example(family):
     if family == "ergm":
         terms = {"edges": -1.0, "triangles": 0.3}
         return ts.ERGM(3, terms), [[0, 1, 1], [1, 0, 0], [1, 0, 0]]
-    model = ts.fit(
-        family_named(family), ROWS, rng=0, **({"n_hidden": 2} if family == "rbm" else {})
-    )
+    options = {"rbm": {"n_hidden": 2}, "bayesiannetwork": {"scopes": [(0, 2, 1)]}}
+    model = ts.fit(family_named(family), ROWS, rng=0, **options.get(family, {}))
     return model, np.asarray(ROWS)[:2].tolist()
 
 
@@ -59,7 +58,7 @@ def test_a_round_trip_keeps_everything(path, device, family):
     assert family == "ergm" or again.recipe.parameters == parameter_fingerprint(again)
 
 
-@pytest.mark.parametrize("family", SAVED)
+@pytest.mark.parametrize("family", sorted(p.stem for p in VERSION_1.glob("*.safetensors")))
 def test_files_of_version_1_still_open(family):
     expected = json.loads((VERSION_1 / "conditionals.json").read_text())[family]
     model = ts.load(VERSION_1 / f"{family}.safetensors")

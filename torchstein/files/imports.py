@@ -2,8 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from torchstein.data.recipe import Recipe
 from torchstein.files.alignments import PROTEIN, RNA
 from torchstein.files.source import Source
 from torchstein.model import Model
-from torchstein.models.factor_graph.model import FactorGraph
 from torchstein.models.pairwise.potts import Potts
 
 Imported = TypeVar("Imported", bound=Model)
@@ -26,57 +24,19 @@ def mark_fitted(model: Imported, tool: str) -> Imported:
     return model
 
 
-class _Numbers:
-    """The numbers of a UAI file, handed out in order."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.rest = values
-
-    def take(self, count: int, what: str) -> np.ndarray:
-        if count > len(self.rest):
-            raise ValueError(f"it ends before {what}: {len(self.rest):,} of {count:,} numbers")
-        taken, self.rest = self.rest[:count], self.rest[count:]
-        return taken
-
-    def whole(self, count: int, what: str) -> list[int]:
-        values = self.take(count, what).tolist()
-        if bad := [value for value in values if not (0 <= value < 2**53 and value.is_integer())]:
-            raise ValueError(f"{what} must be whole and not negative, unlike {bad[0]:g}")
-        return list(map(int, values))
-
-    def counted(self, what: str) -> list[int]:
-        return self.whole(self.whole(1, f"the count of {what}")[0], what)
+def require(given: Any, attribute: str, expected: str) -> Any:
+    """An attribute that only the ``expected`` kind of object has."""
+    if not hasattr(given, attribute):
+        raise ValueError(f"expected {expected}, not this {type(given).__name__}")
+    return getattr(given, attribute)
 
 
-def load_uai(source: Source) -> Model:
-    """p(x) ∝ Π_f table_f[x], where the last site of a scope varies fastest in its table."""
-    with source.path.open(encoding="utf-8-sig", errors="replace") as text:
-        words = chain.from_iterable(line.partition("#")[0].split() for line in text)
-        next(words)
-        numbers = _Numbers(np.fromiter(map(float, words), np.float64))
-    sizes = numbers.counted("the cardinalities")
-    (n_factors,) = numbers.whole(1, "the count of factors")
-    scopes = [numbers.counted(f"the sites of factor {k}") for k in range(n_factors)]
-    factors = []
-    for k, scope in enumerate(scopes):
-        if any(site >= len(sizes) for site in scope):
-            raise ValueError(f"factor {k} lists site {max(scope)}, but there are {len(sizes)}")
-        shape = [sizes[site] for site in scope]
-        (count,) = numbers.whole(1, f"the size of table {k}")
-        if count != math.prod(shape):
-            raise ValueError(f"table {k} has {count:,} entries, but its sites need {shape}")
-        factors.append((scope, log_potentials(numbers.take(count, f"table {k}").reshape(shape), k)))
-    if len(numbers.rest):
-        raise ValueError(f"{len(numbers.rest):,} numbers follow the last table")
-    return FactorGraph(sizes, factors)
-
-
-def log_potentials(table: np.ndarray, factor: Any) -> np.ndarray:
-    """The logarithm of a factor's table, with -inf for its zeros."""
-    if len(bad := table[~(np.isfinite(table) & (table >= 0))]):
-        raise ValueError(f"factor {factor} holds {bad[0]:g}; a potential is finite and >= 0")
-    with np.errstate(divide="ignore"):
-        return np.log(table, dtype=np.float64)
+def site_numbers(variables: Iterable[Any]) -> Mapping[Any, int]:
+    """Each variable's site. Numbered variables go in order, as the columns of an array do."""
+    labels = list(dict.fromkeys(variables))
+    if all(isinstance(label, int | np.integer) for label in labels):
+        labels.sort()
+    return {label: site for site, label in enumerate(labels)}
 
 
 def load_plmc(source: Source) -> Model:
@@ -101,7 +61,7 @@ def load_plmc(source: Source) -> Model:
         section("<f4", fields_at, d, q),
         edges=np.stack(np.triu_indices(d, 1), 1),
         names=map(str, section("<i4", numbers_at, d)),
-        states=_states(list(map(chr, section("u1", 40, q)))),
+        states=as_states(list(map(chr, section("u1", 40, q)))),
     )
     return mark_fitted(model, "plmc")
 
@@ -164,7 +124,7 @@ def load_adabmdca(source: Source) -> Model:
         fields,
         edges=np.stack(np.divmod(keys, d), 1),
         names=map(str, range(1, d + 1)),
-        states=usual[q] if numbered and q in usual else _states(alphabet),
+        states=usual[q] if numbered and q in usual else as_states(alphabet),
     )
     return mark_fitted(model, "adabmDCA")
 
@@ -178,6 +138,6 @@ def _records(lines: Iterable[str], form: str) -> np.ndarray:
         raise ValueError(f"expected lines {form!r}: {str(error).partition(';')[0]}") from None
 
 
-def _states(alphabet: list[str]) -> list[Any]:
+def as_states(alphabet: list[str]) -> list[Any]:
     """An alphabet of digits stands for numbers, as it does in a data file."""
     return list(map(int, alphabet)) if all(map(str.isdecimal, alphabet)) else alphabet

@@ -14,7 +14,7 @@ from safetensors.torch import save as to_bytes
 from torch import Tensor
 
 from torchstein.data.recipe import Recipe
-from torchstein.files import imports
+from torchstein.files import graphical, imports
 from torchstein.files.atomic import atomic_write
 from torchstein.files.source import Source, opened
 from torchstein.model import Model
@@ -59,19 +59,19 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], *, fitted: bool | None = None) -> Model:
-    """The model in a file from ``ts.save``, or in a UAI, plmc or adabmDCA file, on the CPU.
+    """The model in a file from ``ts.save``, or in a UAI, BIF, plmc or adabmDCA file, on the CPU.
 
     Args:
         path: The file, which may be gzipped.
         fitted: Whether another tool fitted the model to data, so that ``gof_test`` must be told
-            which question to ask. By default, plmc and adabmDCA did, and a UAI file is a
-            specification. False also drops the recipe of a saved model.
+            which question to ask. By default, plmc and adabmDCA did, and a UAI or BIF file
+            is a specification. False also drops the recipe of a saved model.
     """
     with opened(path) as source:
         head = source.head(2**12)
         loader = next((loader for start, loader in _LOADERS if re.match(start, head, re.S)), None)
         if loader is None:
-            raise ValueError("it is not a torchstein, UAI, plmc or adabmDCA model file")
+            raise ValueError("it is not a torchstein, UAI, BIF, plmc or adabmDCA model file")
         model = loader(source)
     if fitted is False:
         model.recipe = None
@@ -118,7 +118,11 @@ def _refuse_pickle(source: Source) -> Model:
 # A format is known by its first bytes.
 _LOADERS: list[tuple[bytes, Callable[[Source], Model]]] = [
     (rb".{4}\0{4}\{", _load_own),
-    (rb"(?i)(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(MARKOV|BAYES)\s", imports.load_uai),
+    (rb"(?i)(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(MARKOV|BAYES)\s", graphical.load_uai),
+    (
+        rb"(\xef\xbb\xbf)?(\s|//[^\n]*\n|/\*(?:(?!\*/).)*\*/)*(network|variable)\s",
+        graphical.load_bif,
+    ),
     (rb"(\xef\xbb\xbf)?\s*[Jh][ \t]+\d", imports.load_adabmdca),
     (rb".{4}[\x01-\xff]\0\0\0", imports.load_plmc),
     (rb"PK\x03\x04|\x80[\x02-\x05]", _refuse_pickle),

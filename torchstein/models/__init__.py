@@ -15,6 +15,7 @@ FAMILIES = {
     "ordinal": ("pairwise.ordinal", "Ordinal"),
     "rbm": ("rbm.model", "RBM"),
     "factorgraph": ("factor_graph.model", "FactorGraph"),
+    "bayesiannetwork": ("factor_graph.bayesian", "BayesianNetwork"),
     "energymodel": ("energy.model", "EnergyModel"),
     "ergm": ("ergm", "ERGM"),
     "maskedlm": ("language.masked", "MaskedLM"),

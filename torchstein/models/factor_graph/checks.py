@@ -70,9 +70,17 @@ def _checked_scope(sites: Any, index: Mapping[str, int], owner: str) -> tuple[in
 
 
 def zero_factors(
-    sizes: Sequence[int], names: Sequence[str], edges: Tensor | None, scopes: Iterable[Any] | None
+    sizes: Sequence[int],
+    names: Sequence[str],
+    edges: Tensor | None,
+    scopes: Iterable[Any] | None,
+    *,
+    ordered: bool = False,
 ) -> list[Factor]:
-    """Tables of zeros on the sites, edges and scopes; with neither of these, on every pair."""
+    """Tables of zeros on the sites, edges and scopes; with neither of these, on every pair.
+
+    Unless ``ordered``, scopes with the same sites are one.
+    """
     index = {name: site for site, name in enumerate(names)}
     wanted: Iterable[Any] = [] if edges is None else edges.tolist()
     if scopes is not None:
@@ -83,8 +91,8 @@ def zero_factors(
     shapes: dict[tuple[int, ...], list[int]] = {}
     seen, entries = set(), 0
     for scope in itertools.chain(zip(range(len(sizes))), map(tuple, wanted)):
-        if frozenset(scope) not in seen:
-            seen.add(frozenset(scope))
+        if scope and (key := scope if ordered else tuple(sorted(scope))) not in seen:
+            seen.add(key)
             shapes[scope] = [sizes[site] for site in scope]
             entries += math.prod(shapes[scope])
         if len(shapes) > MAX_FACTORS or entries > MAX_ENTRIES:

@@ -1,12 +1,15 @@
-"""Hard zeros: rows to start from, and draws when single-site moves cannot reach every row."""
+"""Hard zeros: the sites that they tie, rows to start from, and draws that reach every island."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from torchstein._support.limits import rows_per_piece
 from torchstein.model import Model
+from torchstein.models.factor_graph.elimination import Factor
 from torchstein.sampling.entry import MixingError, Sampler
 
 # A softened model is of use once this share of its rows break no constraint.
@@ -15,6 +18,39 @@ PILOT_ROWS = 256
 PENALTY_STEPS = 10
 # However few starts are wanted, this many searches are made before giving up.
 FEWEST_SEARCHES = 64
+
+
+def tied_sites(factors: Iterable[Factor]) -> list[list[int]]:
+    """Blocks of sites such that changing one block, or one other site, at a time reaches every row.
+
+    A site with a state that is allowed whenever any is can always take it, and is then out of
+    the way. The constraints that are left join the other sites into blocks.
+
+    >>> equal, never_both = torch.eye(2).log(), torch.tensor([[1, 1], [1, 0]]).log()
+    >>> tied_sites([((0, 1), equal), ((1, 2), never_both), ((2, 3), never_both)])
+    [[0, 1]]
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
+    rules = [(list(scope), table.isfinite().cpu().numpy()) for scope, table in factors]
+    rules_at = defaultdict(list)
+    for k, (scope, allowed) in enumerate(rules):
+        for site in [] if allowed.all() else scope:
+            rules_at[site].append(k)
+    waiting = set(rules_at)
+    while waiting:
+        site = waiting.pop()
+        tables = [np.moveaxis(rules[k][1], rules[k][0].index(site), 0) for k in rules_at[site]]
+        safe = np.all([(t >= t.any(0)).reshape(len(t), -1).all(1) for t in tables], 0)
+        if safe.any():
+            for k, table in zip(rules_at.pop(site), tables, strict=True):
+                rules[k] = ([other for other in rules[k][0] if other != site], table[safe.argmax()])
+                waiting.update(rules[k][0])
+    blocks = DisjointSet(rules_at)
+    for scope, allowed in rules:
+        for site in [] if allowed.all() else scope:
+            blocks.merge(scope[0], site)
+    return [sorted(block) for block in blocks.subsets()]
 
 
 def possible_rows(model: Model, codes: Tensor, generator: Generator) -> Tensor:

@@ -1,8 +1,8 @@
-"""Exact draws from a narrow factor graph, by summing its sites out one at a time."""
+"""Exact draws and log Z of a narrow factor graph, by summing its sites out one at a time."""
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,11 @@ from torch import Generator, Tensor
 from torchstein._support.randomness import categorical
 
 Factor = tuple[tuple[int, ...], Tensor]
+
+#: The most table entries that an exact draw or log Z may take.
+MOST_CELLS = 2**26
+# Stands in for -inf, whose differences, and so whose gradients, would be NaN.
+NEVER = -1e200
 
 
 class Plan(NamedTuple):
@@ -55,38 +60,94 @@ def plan_elimination(
     return Plan(order, total)
 
 
-@torch.no_grad()
-def draw_exactly(
+def _eliminate(
     cardinalities: Sequence[int],
     factors: Iterable[Factor],
-    plan: Plan,
-    n_rows: int,
-    generator: Generator,
-) -> Tensor:
-    """(n_rows, d) independent int64 codes from the product of the factors."""
-    device, rank = generator.device, {site: k for k, site in enumerate(plan.order)}
-    buckets: dict[int, list[Factor]] = {site: [] for site in plan.order}
+    order: Sequence[int],
+    device: torch.device,
+) -> Iterator[tuple[tuple[int, ...], Tensor, Tensor]]:
+    """For each site in turn: its clique, their joint table, and that with the site summed out.
+
+    The site comes first in its clique. Every table has one more axis, last, for a batch of laws.
+    """
+    rank = {site: k for k, site in enumerate(order)}
+    buckets: dict[int, list[Factor]] = {site: [] for site in order}
     for scope, table in factors:
         axes = sorted(range(len(scope)), key=lambda axis: rank[scope[axis]])
-        buckets[scope[axes[0]]].append((tuple(scope[axis] for axis in axes), table.permute(axes)))
-
-    conditionals = []
-    for site in plan.order:
-        joint = torch.zeros(cardinalities[site], dtype=torch.float64, device=device)
+        table = table.double().clamp(min=NEVER).permute([*axes, len(axes)])
+        buckets[scope[axes[0]]].append((tuple(scope[axis] for axis in axes), table))
+    for site in order:
         bucket = sorted(buckets.pop(site), key=lambda factor: factor[1].numel())
-        clique = sorted({site}.union(*(scope for scope, _ in bucket)), key=rank.__getitem__)
-        joint = joint.view(-1, *[1] * (len(clique) - 1))
+        clique = tuple(sorted({site}.union(*(s for s, _ in bucket)), key=rank.__getitem__))
+        joint = torch.zeros(cardinalities[site], dtype=torch.float64, device=device)
+        joint = joint.view(-1, *[1] * len(clique))
         for scope, table in bucket:
-            joint = joint + table.reshape([cardinalities[s] if s in scope else 1 for s in clique])
+            shape = [cardinalities[other] if other in scope else 1 for other in clique]
+            joint = joint + table.reshape(*shape, -1)
         message = joint.logsumexp(0)
         if len(clique) > 1:
-            buckets[clique[1]].append((tuple(clique[1:]), message))
-        elif message.isneginf():
-            raise ValueError("the model's hard zeros rule out every row")
-        conditionals.append((site, clique[1:], (joint - message).float().movedim(0, -1)))
+            buckets[clique[1]].append((clique[1:], message))
+        yield clique, joint, message
 
-    columns = torch.empty(len(cardinalities), n_rows, dtype=torch.long, device=device)
-    for site, given, table in reversed(conditionals):
+
+def log_sums(
+    cardinalities: Sequence[int],
+    factors: Iterable[Factor],
+    order: Sequence[int],
+    device: torch.device,
+) -> Tensor:
+    """(batch,): log Z over the sites in ``order``, of tables whose last axis is 1 or the batch."""
+    total = torch.zeros(1, dtype=torch.float64, device=device)
+    for clique, _, message in _eliminate(cardinalities, factors, order, device):
+        if len(clique) == 1:
+            total = total + message
+    return total.masked_fill(total < NEVER / 2, -torch.inf)
+
+
+def log_partition(
+    cardinalities: Sequence[int],
+    log_factors: Sequence[tuple[Tensor, Tensor]],
+    most_cells: int = MOST_CELLS,
+) -> Tensor | None:
+    """log Σ_x exp Σ_f table_f[x], from a model's ``log_factors()``. None if the graph is too wide.
+
+    The result is a float64 scalar with gradients. It normalises the sum of these tables, which
+    may differ from the model's ``log_density`` by a constant.
+
+    >>> pair = (torch.tensor([[0, 1]]), torch.tensor([[[1.0, 2.0], [3.0, 0.0]]]).log())
+    >>> round(log_partition([2, 2, 5], [pair]).exp().item())
+    30
+    """
+    scopes = [tuple(scope) for sites, _ in log_factors for scope in sites.tolist()]
+    if (plan := plan_elimination(cardinalities, scopes, most_cells)) is None:
+        return None
+    factors = (
+        (scope, table[tuple(slice(cardinalities[site]) for site in scope)][..., None])
+        for scope, table in zip(scopes, (t for _, batch in log_factors for t in batch), strict=True)
+    )
+    device = log_factors[0][1].device if log_factors else torch.device("cpu")
+    return log_sums(cardinalities, factors, plan.order, device)[0]
+
+
+@torch.no_grad()
+def as_chain(
+    cardinalities: Sequence[int], factors: Iterable[Factor], plan: Plan, device: torch.device
+) -> list[Factor]:
+    """The same law as one table for each site, on earlier sites and then on the site itself."""
+    chain = []
+    single = ((scope, table[..., None]) for scope, table in factors)
+    for clique, joint, message in _eliminate(cardinalities, single, plan.order, device):
+        if len(clique) == 1 and message < NEVER / 2:
+            raise ValueError("the model's hard zeros rule out every row")
+        chain.append(((*clique[1:], clique[0]), (joint - message)[..., 0].float().movedim(0, -1)))
+    return chain[::-1]
+
+
+@torch.no_grad()
+def draw_along(chain: Sequence[Factor], n_rows: int, generator: Generator) -> Tensor:
+    """(n_rows, d) independent int64 codes, each site drawn given those before it."""
+    columns = torch.empty(len(chain), n_rows, dtype=torch.long, device=generator.device)
+    for (*given, site), table in chain:
         logits = table[tuple(columns[other] for other in given)]
-        columns[site] = categorical(logits.expand(n_rows, cardinalities[site]), generator)
+        columns[site] = categorical(logits.expand(n_rows, table.shape[-1]), generator)
     return columns.T.contiguous()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Generator, Tensor, nn
@@ -13,6 +14,7 @@ from torch import Generator, Tensor, nn
 from torchstein._support.graphs import all_pairs
 from torchstein._support.pieces import in_pieces
 from torchstein.data.table import Data
+from torchstein.fitting.losses import Loss, Rows
 from torchstein.model import Model
 from torchstein.models.factor_graph.checks import (
     checked_cardinalities,
@@ -24,16 +26,28 @@ from torchstein.models.factor_graph.constraints import (
     FEWEST_SEARCHES,
     draw_by_softening,
     possible_rows,
+    tied_sites,
 )
-from torchstein.models.factor_graph.elimination import Factor, Plan, draw_exactly, plan_elimination
+from torchstein.models.factor_graph.elimination import (
+    MOST_CELLS,
+    Factor,
+    Plan,
+    as_chain,
+    draw_along,
+    plan_elimination,
+)
+from torchstein.models.factor_graph.losses import BlockLoss, RowLoss
 from torchstein.models.factor_graph.tables import FactorSet, FactorTables
 
-# The table entries that elimination may take: in a move, where hard zeros need it, and in a draw.
-MOVE_CELLS, CONSTRAINED_CELLS, DRAW_CELLS = 2**18, 2**22, 2**26
+# The table entries that elimination may take: in a move, and where hard zeros need it.
+MOVE_CELLS, CONSTRAINED_CELLS = 2**18, 2**22
 # Elimination visits the sites one by one, so past this many it serves only for hard zeros.
 ELIMINATED_SITES = 2000
 # The test probes this many of the strongest factors on three or more sites.
 PROBED_FACTORS = 1024
+
+# Each model's last elimination and the tables that it came from, where no copy or file takes it.
+_CHAINS: WeakKeyDictionary[Model, tuple[Tensor, list[Factor]]] = WeakKeyDictionary()
 
 
 class FactorGraph(Model):
@@ -54,6 +68,7 @@ class FactorGraph(Model):
     """
 
     _absent: Tensor
+    _kind_of_tables = FactorTables
 
     def __init__(
         self,
@@ -69,7 +84,8 @@ class FactorGraph(Model):
         for name, size, listed in zip(self.names, sizes, self.cardinalities, strict=True):
             if size != listed:
                 raise ValueError(f"site {name!r} has cardinality {size}, but {listed} states")
-        self.tables = FactorSet(checked_factors(factors, sizes, self.names), sizes)
+        checked = checked_factors(factors, sizes, self.names)
+        self.tables = FactorSet(checked, sizes, self._kind_of_tables)
         absent = torch.arange(self.n_states) >= torch.tensor(sizes)[:, None]
         self.register_buffer("_absent", absent.to(self.device), persistent=False)
 
@@ -77,6 +93,10 @@ class FactorGraph(Model):
     def factors(self) -> list[Factor]:
         """Each factor's sites and log table, in the order given."""
         return self.tables.factors()
+
+    def _parameter_tables(self) -> list[Factor]:
+        groups = self.tables.groups
+        return self.tables.factors([g.entries.masked_fill(g.forbidden, -torch.inf) for g in groups])
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, factors={len(self.tables.orders)}"
@@ -92,7 +112,7 @@ class FactorGraph(Model):
             broken = sums([group.forbidden for group in self.tables.groups])
             broken = broken.masked_fill(ruled_out, torch.inf)
             ruled_out = broken > broken.amin(2, keepdim=True)
-        logits = sums([group.entries for group in self.tables.groups])
+        logits = sums([group.values() for group in self.tables.groups])
         return logits.masked_fill(ruled_out, -torch.inf)
 
     def log_density(self, codes: Tensor) -> Tensor:
@@ -127,7 +147,24 @@ class FactorGraph(Model):
         if self.n_sites > ELIMINATED_SITES and not self.tables.has_hard_zeros:
             return None
         scopes = (scope for group in self.tables.groups for scope in group.scopes.tolist())
-        return plan_elimination(self.cardinalities, scopes, DRAW_CELLS)
+        return plan_elimination(self.cardinalities, scopes, MOST_CELLS)
+
+    def _is_narrow(self) -> bool:
+        """Whether elimination is cheap enough for every move, and every step of a fit."""
+        most = CONSTRAINED_CELLS if self.tables.has_hard_zeros else MOVE_CELLS
+        return self._plan is not None and self._plan.cells <= most
+
+    @torch.no_grad()
+    def _chain(self) -> list[Factor] | None:
+        """The law as one conditional for each site, if the graph is narrow."""
+        if not self._plan:
+            return None
+        now = torch.cat([self._anchor, *(group.log_entries() for group in self.tables.groups)])
+        then, chain = _CHAINS.get(self, (None, []))
+        if then is None or then.device != now.device or not then.equal(now):
+            chain = as_chain(self.cardinalities, self.factors, self._plan, self.device)
+            _CHAINS[self] = now, chain
+        return chain
 
     def _softened(self, penalty: float) -> Self:
         model = copy.deepcopy(self)
@@ -137,8 +174,8 @@ class FactorGraph(Model):
 
     def draw(self, n_rows: int, generator: Generator) -> Tensor | None:
         """Exact rows if the graph is narrow. If not, hard zeros are softened for the chains."""
-        if self._plan:
-            return draw_exactly(self.cardinalities, self.factors, self._plan, n_rows, generator)
+        if chain := self._chain():
+            return draw_along(chain, n_rows, generator)
         if not self.tables.has_hard_zeros:
             return None
         self.initial_codes(1, generator)  # Contradictory constraints get their own error.
@@ -157,7 +194,8 @@ class FactorGraph(Model):
         if plan := plan_elimination(
             self.cardinalities, (scope for scope, _ in rules), CONSTRAINED_CELLS
         ):
-            return draw_exactly(self.cardinalities, rules, plan, n_rows, generator)
+            chain = as_chain(self.cardinalities, rules, plan, self.device)
+            return draw_along(chain, n_rows, generator)
         violations = FactorGraph(self.cardinalities, rules)._softened(1.0)
         classes = violations.colour_classes()
         codes = super().initial_codes(max(n_rows, FEWEST_SEARCHES), generator)
@@ -188,13 +226,8 @@ class FactorGraph(Model):
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
         """Where it is cheap, a fresh exact row, which no constraint or barrier holds back."""
-        if self._plan and self._plan.cells <= (
-            CONSTRAINED_CELLS if self.tables.has_hard_zeros else MOVE_CELLS
-        ):
-            fresh = draw_exactly(
-                self.cardinalities, self.factors, self._plan, len(codes), generator
-            )
-            return fresh.to(codes.dtype)
+        if self._is_narrow() and (chain := self._chain()):
+            return draw_along(chain, len(codes), generator).to(codes.dtype)
         return super().move(codes, generator)
 
     # The test
@@ -214,7 +247,7 @@ class FactorGraph(Model):
 
         def piece(rows: Tensor) -> Tensor:
             columns = rows.T.contiguous()
-            values = [group.entries.take(group.locate(columns, some)) for group, some in probed]
+            values = [group.values().take(group.locate(columns, some)) for group, some in probed]
             return torch.cat(values).T
 
         cells = 4 * sum(len(some) for _, some in probed) + self.n_sites
@@ -257,12 +290,20 @@ class FactorGraph(Model):
         factors = zero_factors(sizes, data.names, edges, scopes)
         return cls(sizes, factors, names=data.names, states=data.states).to(data.codes.device)
 
+    def fast_loss(self, rows: Rows) -> Loss | None:
+        """No single site's conditional weighs islands, so sites that zeros tie count as one."""
+        if not self.tables.has_hard_zeros or not (blocks := tied_sites(self.factors)):
+            return None
+        if self._plan and self._is_narrow():
+            return RowLoss(self, rows, self.tables, self._plan)
+        return BlockLoss(self, rows, self.tables, blocks, MOVE_CELLS)
+
     def penalised(self) -> list[nn.Parameter]:
         return [group.entries for group in self.tables.groups if group.order > 1]
 
     def config(self) -> dict[str, Any]:
         """The factors end to end, so that a file holds three tensors however many there are."""
-        factors, none = self.factors, self._anchor.to(self.device, self.dtype)
+        factors, none = self._parameter_tables(), self._anchor.to(self.device, self.dtype)
         return {
             "names": self.names,
             "states": self.states,

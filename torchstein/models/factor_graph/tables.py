@@ -60,14 +60,22 @@ class FactorTables(nn.Module):
         for name, value in layout.items():
             self.register_buffer(name, value, persistent=False)
 
-    def log_entries(self) -> Tensor:
-        """The entries, with -inf for hard zeros."""
-        return self.entries.masked_fill(self.forbidden, -torch.inf)
+    def values_of(self, entries: Tensor) -> Tensor:
+        """The finite log values that (..., entries) parameters stand for."""
+        return entries
 
-    def tables(self) -> list[Tensor]:
-        """Each factor's log table."""
-        pieces = self.log_entries().split(self.shapes.prod(1).tolist())
-        return [part.view(shape) for part, shape in zip(pieces, self.shapes.tolist(), strict=True)]
+    def values(self) -> Tensor:
+        """The tables' log values, with any finite number for a hard zero."""
+        return self.values_of(self.entries)
+
+    def log_entries(self) -> Tensor:
+        """The values, with -inf for hard zeros."""
+        return self.values().masked_fill(self.forbidden, -torch.inf)
+
+    def tables(self, values: Tensor) -> list[Tensor]:
+        """(entries, ...) values cut into each factor's table, with any further axes last."""
+        pieces = zip(values.split(self.shapes.prod(1).tolist()), self.shapes.tolist(), strict=True)
+        return [part.unflatten(0, shape) for part, shape in pieces]
 
     def extremes(self) -> tuple[Tensor, Tensor]:
         """(factors,) twice: the least and the greatest entry of each table."""
@@ -118,7 +126,9 @@ class FactorTables(nn.Module):
 class FactorSet(nn.ModuleList):
     """The ``FactorTables`` of each order, as one sum. On the CPU, large jobs run compiled."""
 
-    def __init__(self, factors: Sequence[Factor], cardinalities: tuple[int, ...]) -> None:
+    def __init__(
+        self, factors: Sequence[Factor], cardinalities: tuple[int, ...], kind: type[FactorTables]
+    ) -> None:
         super().__init__()
         self.cardinalities, self.n_states = cardinalities, max(cardinalities)
         self.orders = [len(scope) for scope, _ in factors]
@@ -126,7 +136,7 @@ class FactorSet(nn.ModuleList):
             scopes, tables = zip(*(pair for pair in factors if len(pair[0]) == order), strict=True)
             entries = torch.cat([table.flatten() for table in tables])
             sites = torch.tensor(scopes, device=entries.device)
-            self.append(FactorTables(sites, entries, cardinalities))
+            self.append(kind(sites, entries, cardinalities))
 
     @property
     def groups(self) -> list[FactorTables]:
@@ -138,11 +148,15 @@ class FactorSet(nn.ModuleList):
         """Whether any entry is -inf."""
         return any(group.forbidden.any() for group in self.groups)
 
-    def factors(self) -> list[Factor]:
-        """Each factor's sites and log table, in the order given."""
+    def factors(self, values: Sequence[Tensor] | None = None) -> list[Factor]:
+        """Each factor's sites and log table, in the order given.
+
+        ``values`` stand in for each group's entries.
+        """
+        values = [group.log_entries() for group in self.groups] if values is None else values
         queues = {
-            group.order: zip(map(tuple, group.scopes.tolist()), group.tables(), strict=True)
-            for group in self.groups
+            group.order: zip(map(tuple, group.scopes.tolist()), group.tables(part), strict=True)
+            for group, part in zip(self.groups, values, strict=True)
         }
         return [next(queues[order]) for order in self.orders]
 
@@ -222,7 +236,7 @@ class FactorSet(nn.ModuleList):
             and codes.shape[1] == len(self.cardinalities)
         ):
             batches = [
-                (group.scopes.numpy(), group.entries.detach().double().numpy())
+                (group.scopes.numpy(), group.values().detach().double().numpy())
                 for group in self.groups
             ]
             return spin_products.sweep(codes, batches, *schedule)
