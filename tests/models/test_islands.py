@@ -88,7 +88,8 @@ def test_fits_and_refits_weigh_islands(narrow, monkeypatch, device):
     assert distance(truth, start) > 0.3
     assert max(distance(truth, fit) for fit in fits) < 0.03
     if narrow:
-        assert distance(fits[0], ts.fit(start, sets[0], method="exact")) < 0.003
+        for method in ("exact", "likelihood"):
+            assert distance(fits[0], ts.fit(start, sets[0], method=method, rng=0)) < 0.003
 
 
 def test_a_block_too_wide_to_sum_over_is_named():

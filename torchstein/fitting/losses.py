@@ -76,6 +76,8 @@ class Loss:
 
     #: Whether many sets at once cost less than one after another.
     batched = False
+    #: Whether the whole row is its only term, which makes it the likelihood itself.
+    is_likelihood = False
 
     def __init__(self, model: Model, rows: Rows) -> None:
         self.model, self.codes, self.rows = model, rows.codes, rows

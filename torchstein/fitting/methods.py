@@ -110,6 +110,9 @@ def likelihood(
             "and pass them as graph="
         )
     steps, batch_size = check_count(steps, "steps"), check_count(batch_size, "batch_size", 2)
+    if pseudolikelihood_loss(model, merged_rows(data.codes[None, :1].clamp(min=0))).is_likelihood:
+        # Chains would add only noise, and could not cross between islands.
+        return pseudolikelihood(model, data, generator=generator, l2=l2)
     size = effective_size(len(data), data.weights)
     l2 = pseudolikelihood(model, data, generator=generator, l2=l2, max_iter=STARTING_ITER)["l2"]
     climb(Problem(model, size, l2, max_iter=steps), data, generator, steps, batch_size)
