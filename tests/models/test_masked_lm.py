@@ -42,7 +42,7 @@ def sentences(count, longest=30):
     return [" ".join(rng.choice(WORDS, rng.integers(1, longest))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("architecture", ["Bert", "Roberta", "DistilBert"])
+@pytest.mark.parametrize("architecture", ["Bert", "Roberta", "DistilBert", "ConvBert", "FNet"])
 def test_logits_match_the_whole_network_on_each_sentence_alone(architecture, device):
     model, texts = tiny(architecture).to(device), sentences(6, longest=16)
     codes = model.encode(texts).codes
@@ -72,6 +72,44 @@ def test_texts_and_token_ids_are_the_same_data(model):
         assert torch.equal(model.encode(ids).codes, codes)
     assert model.tokenizer.mask_token_id not in model.encode(["ba [MASK]"]).codes[0, :-2]
     assert model.decode(model.encode(["ba ce", ""]).codes).tolist() == ["ba ce", ""]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_padding_is_never_data(model, side):
+    texts = sentences(5, longest=10)
+    codes, padded = (
+        model.encode(texts).codes,
+        model.tokenizer(texts, padding=True, padding_side=side),
+    )
+    ids, attended = torch.tensor(padded["input_ids"]), torch.tensor(padded["attention_mask"])
+    other_filler = {"input_ids": ids.where(attended == 1, 9), "attention_mask": attended}
+    for data in (padded, ids, other_filler, [model.tokenizer(text) for text in texts]):
+        assert torch.equal(model.encode(data).codes, codes)
+    assert torch.equal(model.encode(model.tokenizer(texts[0])).codes, model.encode(texts[0]).codes)
+
+
+def test_a_protein_is_read_letter_by_letter(tmp_path):
+    words = ["<cls>", "<pad>", "<eos>", "<unk>", *"ACDEFGHIKLMNPQRSTVWY", "<mask>"]
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.EsmConfig(vocab_size=25, num_hidden_layers=1, pad_token_id=1, **sizes)
+    tokenizer = transformers.EsmTokenizer(str(tmp_path / "vocab.txt"))
+    model = ts.MaskedLM(transformers.EsmForMaskedLM(config), tokenizer)
+    assert model.encode(["MKVW"]).codes[0, :-2].tolist() == [words.index(a) for a in "MKVW"]
+    tokens = model.encode(["MKV<mask>WAA"]).codes[0, :-2].tolist()
+    assert "".join(words[token] for token in tokens if token != 3) == "MKVWAA"
+    assert "like '" in model.summary_name("embedding", 0)
+    with pytest.raises(ValueError, match="does not know 2 of the text's 2 tokens"):
+        model.encode(["mkvw", "aaw"])
+
+
+def test_special_spellings_are_text_though_they_are_pieces_of_the_vocabulary():
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "▁", *"<>/abdkmps"]
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    model = ts.MaskedLM(tiny().network, tokenizer)
+    codes = model.encode(["a<mask>b", "</s><pad>"]).codes
+    assert [text.replace(" ", "") for text in model.decode(codes)] == ["a<mask>b", "</s><pad>"]
+    assert all(min(row[: row[-2]]) > 4 for row in codes.tolist())
 
 
 def test_long_texts_are_windowed_without_looking_at_their_tokens(model):

@@ -104,7 +104,16 @@ class MaskedLM(Model):
 
     def masked_logits(self, codes: Tensor, positions: Tensor) -> Tensor:
         """(m, vocabulary): the logits at one position of each row, from one forward pass."""
-        ids, attention = self._coder.masked(codes, positions)
+        if (short := positions >= codes[:, LENGTH]).any():
+            row = int(short.nonzero()[0])
+            raise ValueError(f"row {row} ends before site {int(positions[row])}")
+        batches = _batches(codes)
+        logits = torch.cat([self._forward(codes[rows], positions[rows]) for rows in batches])
+        return logits[torch.cat(batches).argsort()]
+
+    def _forward(self, codes: Tensor, positions: Tensor) -> Tensor:
+        """``masked_logits`` for one of the ``_batches``."""
+        ids = self._coder.masked(codes[:, : int(codes[0, LENGTH])], positions)
         rows = torch.arange(len(ids), device=ids.device)
         columns = positions + len(self._coder.opening)
 
@@ -116,7 +125,9 @@ class MaskedLM(Model):
         training = [module for module in self.network.modules() if module.training]
         try:
             self.network.eval()
-            output = self.network(input_ids=ids, attention_mask=attention, return_dict=True)
+            output = self.network(
+                input_ids=ids, attention_mask=torch.ones_like(ids), return_dict=True
+            )
         finally:
             hook.remove()
             for module in training:
@@ -124,8 +135,6 @@ class MaskedLM(Model):
         return output.logits.squeeze(1).float()
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
-        if sites.max() >= codes[:, LENGTH].min():
-            raise ValueError(f"row {int(codes[:, LENGTH].argmin())} ends before site {sites.max()}")
         return torch.stack([self.masked_logits(codes, i.expand(len(codes))) for i in sites], 1)
 
     def all_logits(self, codes: Tensor) -> NoReturn:
@@ -182,16 +191,9 @@ class MaskedLM(Model):
         )
 
     def _predictions(self, codes: Tensor, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Batches of rows of like length, with their log-probabilities. Empty rows are in none."""
-        ordered, order = codes[:, LENGTH].sort(descending=True, stable=True)
-        lengths = [length for length in ordered.tolist() if length]
-        batches, start = [], 0
-        while start < len(lengths):
-            size = min(max(_TOKENS_PER_BATCH // lengths[start], 1), _ROWS_PER_BATCH)
-            batches.append(order[start : min(start + size, len(lengths))])
-            start += size
-        for rows in progress(batches, "Reading sentences"):
-            log_chances = self.masked_logits(codes[rows], positions[rows]).log_softmax(1)
+        """Batches of rows, with their log-probabilities."""
+        for rows in progress(_batches(codes), "Reading sentences"):
+            log_chances = self._forward(codes[rows], positions[rows]).log_softmax(1)
             if log_chances.isnan().any():
                 raise ValueError("the network gives logits that are not numbers")
             yield rows, log_chances
@@ -210,6 +212,18 @@ _NOT_FITTED = (
     "MaskedLM is trained with transformers, not by fit; wrap the result as "
     "MaskedLM(network, tokenizer), and test it on sentences that it has not seen"
 )
+
+
+def _batches(codes: Tensor) -> list[Tensor]:
+    """Rows of one length each, as padding leaks into some networks. Empty rows are in none."""
+    ordered, order = codes[:, LENGTH].sort(descending=True, stable=True)
+    lengths, counts = ordered.unique_consecutive(return_counts=True)
+    return [
+        batch
+        for length, rows in zip(lengths.tolist(), order.split(counts.tolist()), strict=True)
+        if length
+        for batch in rows.split(min(max(_TOKENS_PER_BATCH // length, 1), _ROWS_PER_BATCH))
+    ]
 
 
 def _draw(logits: Tensor, n_draws: int, generator: Generator) -> Tensor:

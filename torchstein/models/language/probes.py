@@ -31,7 +31,9 @@ class TokenProbes:
         columns = [frequencies.log(), *(ranks < cut for cut in cuts)]
         self.frequency = torch.cat([torch.stack(columns, 1), classes.to(ranks.device)], 1)
         self.embedding = _principal_scores(embeddings, frequencies)
-        telling = torch.tensor([len(word) > 1 for word in words], device=ranks.device)
+        # Words name a direction better than letters do, but a protein has only letters.
+        shortest = 2 if 2 * sum(len(word) > 1 for word in words) > len(words) else 1
+        telling = torch.tensor([len(word) >= shortest for word in words], device=ranks.device)
         well_known = ((ranks < _COMMON) & telling).nonzero()[:, 0]
         orders = well_known[self.embedding[well_known].argsort(0)].T.tolist()
         self.names = {

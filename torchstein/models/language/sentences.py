@@ -1,6 +1,7 @@
 """Sentences as rows of codes: token ids, then padding, then two columns of bookkeeping."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -30,6 +31,14 @@ class SentenceCoder:
         self.window = longest - len(self.opening) - len(self.closing)
         self.padding: int = tokenizer.pad_token_id or 0
         self.tokenizer, self.states = tokenizer, states
+        self._special = set(tokenizer.all_special_ids)
+        # The place before the last letter of each special token's spelling.
+        self._inside_special = re.compile(
+            "|".join(
+                f"(?<={re.escape(text[:-1])})(?={re.escape(text[-1:])})"
+                for text in tokenizer.all_special_tokens
+            )
+        )
 
     def encode(self, x: Any) -> Data:
         """One row for each sentence. A long one is cut to a window around a marked token."""
@@ -41,6 +50,9 @@ class SentenceCoder:
         if not width:
             raise ValueError("the data has no tokens: give at least one sentence that is not empty")
         check_size(len(rows), width)
+        self._check_known(
+            [row[0] for row, x in zip(rows, sentences, strict=True) if isinstance(x, str)]
+        )
         codes = np.full((len(rows), width + 2), self.padding, np.int32)
         for line, (tokens, mark) in zip(codes, rows, strict=True):
             line[: len(tokens)], line[LENGTH], line[MARK] = tokens, len(tokens), mark
@@ -52,27 +64,47 @@ class SentenceCoder:
         """The text of each row."""
         return [self.tokenizer.decode(row[: row[LENGTH]]) for row in codes.tolist()]
 
-    def masked(self, codes: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's input ids and attention mask, with each row's position masked."""
-        device, start = codes.device, len(self.opening)
-        ends = codes[:, LENGTH, None].long() + start
-        longest = int(ends.max())
-        ids = torch.full((len(codes), longest + len(self.closing)), self.padding, device=device)
-        ids[:, :start] = ids.new_tensor(self.opening)
-        ids[:, start:longest] = codes[:, : longest - start]
-        ids.scatter_(1, positions[:, None] + start, self.tokenizer.mask_token_id)
-        for offset, token in enumerate(self.closing):
-            ids.scatter_(1, ends + offset, token)
-        return ids, (torch.arange(ids.shape[1], device=device) < ends + len(self.closing)).long()
+    def masked(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """The network's input ids for sentences of one length, with each row's position masked."""
+        tokens = tokens.long().scatter(1, positions[:, None], self.tokenizer.mask_token_id)
+        opening, closing = (
+            tokens.new_tensor(part).expand(len(tokens), -1) for part in (self.opening, self.closing)
+        )
+        return torch.cat([opening, tokens, closing], 1)
+
+    def _check_known(self, texts: list[list[int]]) -> None:
+        n_unknown = sum(tokens.count(self.tokenizer.unk_token_id) for tokens in texts)
+        if n_unknown > 0.9 * (n_tokens := sum(map(len, texts))):
+            raise ValueError(
+                f"the tokenizer does not know {n_unknown:,} of the text's {n_tokens:,} tokens; it "
+                "may need another letter case, or spaces between a protein's letters. To test "
+                "the unknown tokens themselves, give token ids"
+            )
+
+    def _of_text(self, text: str) -> list[int]:
+        """The tokenizer's own ids, but a literal "[MASK]" is text, and so is read in two parts.
+
+        ``split_special_tokens`` will not do: under it ESM knows no letter, and XLM-R still masks.
+        """
+        parts = self._inside_special.split(text)
+        ids = self.tokenizer(parts, add_special_tokens=False, verbose=False)["input_ids"]
+        unknown = self.tokenizer.unk_token_id
+        # The tokenizer may yet have normalised other letters into a special spelling.
+        tokens = (unknown if token in self._special else token for part in ids for token in part)
+        return [token for token in tokens if token is not None]
 
     def _tokens(self, sentence: Any, row: int) -> list[int]:
         if isinstance(sentence, str):
-            # A literal "[MASK]" in a text is text.
-            options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-            return self.tokenizer(sentence, **options)["input_ids"]
+            return self._of_text(sentence)
+        attended = None
+        if isinstance(sentence, Mapping) and "input_ids" in sentence:
+            sentence, attended = sentence["input_ids"], sentence.get("attention_mask")
         tokens = sentence.tolist() if hasattr(sentence, "tolist") else sentence
         if not isinstance(tokens, Sequence) or isinstance(tokens, bytes):
             raise ValueError(f"row {row} must be a string or a list of token ids, not {sentence!r}")
+        if attended is not None:
+            attended = attended.tolist() if hasattr(attended, "tolist") else attended
+            tokens = [token for token, seen in zip(tokens, attended, strict=True) if seen]
         for token in tokens:
             if not isinstance(token, Integral) or not 0 <= int(token) < len(self.states):
                 raise ValueError(
@@ -83,11 +115,12 @@ class SentenceCoder:
 
     def _unframed(self, tokens: list[int]) -> list[int]:
         """The tokens without the padding and the frame that a tokenizer may have added."""
-        while tokens and tokens[-1] == self.tokenizer.pad_token_id:
-            tokens.pop()
-        start, stop = len(self.opening), len(tokens) - len(self.closing)
-        framed = tokens[:start] == self.opening and tokens[stop:] == self.closing
-        return tokens[start:stop] if framed else tokens
+        filled = [k for k, token in enumerate(tokens) if token != self.tokenizer.pad_token_id]
+        tokens = tokens[filled[0] : filled[-1] + 1] if filled else []
+        if tokens[: len(self.opening)] == self.opening:
+            tokens = tokens[len(self.opening) :]
+        stop = len(tokens) - len(self.closing)
+        return tokens[:stop] if tokens[stop:] == self.closing else tokens
 
     def _windowed(self, tokens: list[int], row: int) -> tuple[list[int], int]:
         if len(tokens) <= self.window:
@@ -108,7 +141,13 @@ def _listed(x: Any) -> list[Any]:
     if isinstance(x, str):
         return [x]
     if hasattr(x, "keys") and "input_ids" in x:
-        return list(x["input_ids"])
+        keys = [key for key in ("input_ids", "attention_mask") if key in x]
+        # A tokenizer that was given one sentence returns one flat list.
+        if np.shape(next(iter(x["input_ids"]), [])) == ():
+            return [{key: x[key] for key in keys}]
+        return [
+            dict(zip(keys, row, strict=True)) for row in zip(*(x[key] for key in keys), strict=True)
+        ]
     if hasattr(x, "columns"):
         if x.shape[1] != 1:
             raise ValueError(f"the table has {x.shape[1]} columns; give the one with the sentences")
