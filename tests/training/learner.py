@@ -21,6 +21,9 @@ class Learner(lightning.LightningModule):
         self.metric.update(batch)
         self.log("effect", self.metric)
 
+    def test_step(self, batch, batch_idx, dataloader_idx=0):
+        pass
+
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=0.02)
 

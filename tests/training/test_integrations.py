@@ -1,3 +1,7 @@
+import copy
+import pickle
+from dataclasses import replace
+
 import lightning
 import pandas as pd
 import pytest
@@ -5,13 +9,13 @@ import torch
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
-from torchmetrics import MetricCollection
+from torchmetrics import MetricCollection, MetricTracker
 
 import torchstein as ts
 from tests.training.learner import Learner, trainer_options
 from tests.training.rows import exact_rows, lattice
 from torchstein.integrations.lightning import GoodnessOfFitCallback
-from torchstein.integrations.torchmetrics import GoodnessOfFit
+from torchstein.integrations.torchmetrics import GoodnessOfFit, scalars
 
 
 def train(folder, callbacks, epochs, logger=False, checkpoint=None):
@@ -66,6 +70,59 @@ def test_the_metric_keeps_the_model_out_of_its_state(device):
     assert not list(metrics.parameters())
     metrics.reset()
     assert metrics["gof"].monitor.n_rows == 0
+
+
+def test_every_stage_with_rows_is_checked(tmp_path):
+    callback = GoodnessOfFitCallback(rng=0, dataloader_idx=1)
+    trainer, learner = train(tmp_path, [callback], 1)
+    rows = exact_rows(300, 2, 0.1)
+    expected = ts.gof_test(learner.model, rows, rng=0).pvalue
+    (logged,) = trainer.validate(learner, DataLoader(rows, 64), verbose=False)
+    assert logged["gof/pvalue"] == pytest.approx(expected)
+    loaders = [DataLoader(rows[:50], 64), DataLoader(rows[:200], 64)]
+    logged = trainer.test(learner, loaders, verbose=False)[0]
+    assert logged["gof/test/pvalue"] == pytest.approx(callback.result.pvalue)
+    assert "gof/pvalue" not in logged
+    callback.setup(trainer, learner, "predict")
+    assert (callback.result.n_rows, callback.n_checks) == (200, 1)
+
+
+def test_copies_of_a_metric_or_callback_follow_the_training():
+    model, rows = lattice(0.0), exact_rows(300, 0)
+    metric = GoodnessOfFit(model, output="pvalue", rng=0)
+    metric.update(rows)
+    untrained, holding_rows = metric.compute(), metric.clone()
+    metric.reset()
+    collection, tracker = (
+        MetricCollection({"p": metric}).clone(prefix="v").clone(),
+        MetricTracker(metric, maximize=True),
+    )
+    tracker.increment()
+    model.load_state_dict(lattice().state_dict())
+    trained = ts.gof_test(model, rows, rng=0).pvalue
+    assert holding_rows.compute() == untrained < 0.01 < trained
+    for twin in (collection["p"], tracker, copy.deepcopy(metric)):
+        twin.update(rows)
+        assert twin.compute().item() == pytest.approx(trained)
+    assert copy.deepcopy(GoodnessOfFitCallback(model)).model is model
+
+
+@pytest.mark.parametrize("metric_first", [True, False])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_metric_that_is_copied_with_its_network_watches_the_new_one(clone, metric_first):
+    net = torch.nn.Linear(6, 1)
+    metric = GoodnessOfFit(ts.EnergyModel(net, 6, states=(-1, 1)), output="pvalue", rng=0).clone()
+    metric.update(exact_rows(50, 0))
+    parts = [("metric", metric), ("net", net)]
+    twin = clone(torch.nn.ModuleDict(parts if metric_first else parts[::-1]))
+    assert twin["metric"].monitor.model.energy is twin["net"] is not net
+    twin["net"].weight.data += 1
+    assert twin["metric"].compute() == metric.compute()
+
+
+def test_what_was_not_computed_is_logged_as_nan():
+    result = replace(ts.gof_test(lattice(), exact_rows(50, 0), rng=0), effect_size=None)
+    assert pd.isna(scalars(result)["effect_size"])
 
 
 def test_fitting_by_the_discrepancy_recovers_the_couplings():

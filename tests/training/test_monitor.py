@@ -107,11 +107,30 @@ def test_parameters_are_those_of_the_first_batch(kind, small_pieces):
     assert monitor.compute().statistic != before.statistic
 
 
-def test_a_change_that_cannot_be_undone_is_refused():
-    weights = torch.zeros(6)
-    monitor = ts.Monitor(ts.EnergyModel(lambda x: x @ weights, 6, states=(-1, 1)))
+@pytest.mark.parametrize("kind", ["bare tensor", "batch statistics", "compiled", "wrapped"])
+def test_whatever_a_function_reads_is_kept(kind):
+    weights, net = (
+        torch.zeros(6),
+        torch.nn.Sequential(torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 1)),
+    )
+    fast = torch.compile(net, backend="eager") if kind in ("compiled", "wrapped") else net
+    energy = fast if kind == "wrapped" else lambda x: x @ weights + fast(x)[:, 0]
+    model = ts.EnergyModel(energy, 6, states=(-1, 1))
+    monitor = ts.Monitor(model, rng=0)
     monitor.update(SPINS)
-    weights += torch.arange(6)
+    before = monitor.compute().to_dict()
+    changed = weights if kind == "bare tensor" else net[0].running_var
+    after = changed.add_(torch.arange(6)).clone()
+    assert monitor.compute().to_dict() == before
+    assert torch.equal(changed, after)
+    assert model.energy is energy
+
+
+def test_a_change_that_cannot_be_undone_is_refused():
+    scale = [0.0]
+    monitor = ts.Monitor(ts.EnergyModel(lambda x: scale[0] * x.sum(1), 6, states=(-1, 1)))
+    monitor.update(SPINS)
+    scale[0] = 1.0
     with pytest.raises(ValueError, match="before the optimiser steps"):
         monitor.compute()
 

@@ -1,29 +1,19 @@
 """A model as it was at one moment of training, which can be used after it has moved on."""
 
 import copy
-import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
 
 from torchstein._support.randomness import make_generator
 from torchstein.model import Model
 
 N_WITNESSES = 4
-
-
-class Slot(NamedTuple):
-    """Where a module keeps a tensor, a copy of it, and whether the module is part of the model."""
-
-    table: dict[str, Any]
-    name: str
-    kept: Tensor
-    own: bool
 
 
 def unwrapped(model: Any) -> Model:
@@ -34,9 +24,10 @@ def unwrapped(model: Any) -> Model:
         raise ValueError(f"model must be a torchstein Model, not {type(model).__name__}{hint}")
     if all(_inner(child) is child for child in model.children()):
         return model
-    bare = copy.copy(model)
-    bare._modules = {name: _inner(child) for name, child in model._modules.items()}
-    return bare
+    # Only the tables of children, parameters and buffers are new, and all that they hold is shared.
+    shared = [value for value in vars(model).values() if not isinstance(value, dict)]
+    memo = {id(value): value for value in (*shared, *_tensors(model).values())}
+    return copy.deepcopy(model, memo | {id(child): _inner(child) for child in model.children()})
 
 
 def _inner(module: Any) -> Any:
@@ -48,39 +39,33 @@ def _inner(module: Any) -> Any:
 class Snapshot:
     """A copy of a model's parameters and buffers.
 
-    A model that is defined by a function can reach tensors that it does not own. The modules that
-    the function calls are copied too, and its values on a few fixed rows show any other change.
+    A model that is defined by a function can reach tensors that it does not own. Those that the
+    function reads are copied too, and its values on a few fixed rows show any other change.
     """
 
     def __init__(self, model: Model) -> None:
         self.model, self.witnesses = model, None
-        functions = [value for value in vars(model).values() if callable(value)]
-        reached = [model, *(getattr(function, "__self__", None) for function in functions)]
-        if model.tabular() and (functions or not list(model.parameters())):
-            thread = threading.get_ident()
-
-            def note(module: nn.Module, _: Any) -> None:
-                if threading.get_ident() == thread:
-                    reached.append(module)
-
+        own = _tensors(model)
+        self.kept = {name: value.detach().clone() for name, value in own.items()}
+        self.outside: list[tuple[Tensor, Tensor]] = []
+        if model.tabular() and (
+            any(map(callable, vars(model).values())) or not list(model.parameters())
+        ):
             generator = make_generator(0, "witnesses", model.device)
             self.witnesses = Model.initial_codes(model, N_WITNESSES, generator)
-            with register_module_forward_pre_hook(note):
-                self.densities = model.log_density(self.witnesses)
-        modules = nn.ModuleList(part for part in reached if isinstance(part, nn.Module))
-        copies = {value: _copied(value) for value in chain(modules.parameters(), modules.buffers())}
-        own = set(model.modules())
-        self.slots = [
-            Slot(table, name, copies[value], module in own)
-            for module in modules.modules()
-            for table in (module._parameters, module._buffers)
-            for name, value in table.items()
-            if value is not None
-        ]
+            self.densities = model.log_density(self.witnesses)
+            read = torch.compiler.disable(_tensors_read)(model, self.witnesses)
+            self.outside = [(value, value.detach().clone()) for value in read - set(own.values())]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # A copy of a function reads the very same tensors, and what is kept never changes.
+        twin = copy.copy(self)
+        twin.model = copy.deepcopy(self.model, memo)
+        return twin
 
     def is_current(self) -> bool:
         """Whether the model is still as it was."""
-        if not all(_same(slot.table[slot.name], slot.kept) for slot in self.slots if slot.own):
+        if not all(_same(*pair) for pair in self._own()):
             return False
         if self.witnesses is None:
             return True
@@ -89,29 +74,59 @@ class Snapshot:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """The model as it was. Its present tensors are set aside, and never written to."""
-        slots = [] if self.is_current() else self.slots
-        present = [slot.table[slot.name] for slot in slots]
+        """The model as it was. Its present values are set aside, and never written to."""
+        changed = [pair for pair in (*self._own(), *self.outside) if not _same(*pair)]
+        present = [(value, value.data) for value, _ in changed]
         try:
-            for slot in slots:
-                slot.table[slot.name] = slot.kept
-            if slots and not self.is_current():
+            for value, kept in changed:
+                value.data = kept
+            if not self.is_current():
                 raise ValueError(
-                    "the model has changed since its rows were given, in tensors that belong to no "
-                    "module and so could not be kept; call compute() before the optimiser steps"
+                    "the model has changed since its rows were given, in something that could not "
+                    "be kept, such as a Python number; call compute() before the optimiser steps"
                 )
             yield
         finally:
-            for slot, value in zip(slots, present, strict=True):
-                slot.table[slot.name] = value
+            for value, data in present:
+                value.data = data
+
+    def _own(self) -> list[tuple[Tensor, Tensor]]:
+        """Tensors are found by name, since a module may have been given new ones."""
+        own = _tensors(self.model)
+        return [(own[name], kept) for name, kept in self.kept.items() if name in own]
 
 
-def _copied(value: Tensor) -> Tensor:
-    kept = value.detach().clone()
-    return nn.Parameter(kept, value.requires_grad) if isinstance(value, nn.Parameter) else kept
+class _Reads(TorchFunctionMode):
+    """The tensors that this thread has passed to torch, for as long as they live."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        for argument in (*args, *(kwargs or {}).values()):
+            for value in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(value, Tensor):
+                    self.alive[id(value)] = value
+        return func(*args, **kwargs or {})
+
+
+def _tensors_read(model: Model, codes: Tensor) -> set[Tensor]:
+    """The tensors that ``log_density`` reads, and that outlive the call."""
+    with torch.compiler.set_stance("force_eager"), _Reads() as reads:
+        model.log_density(codes)
+    return set(reads.alive.values())
+
+
+def _tensors(model: Model) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
 def _same(value: Tensor, kept: Tensor) -> bool:
-    if (value.dtype, value.device) != (kept.dtype, kept.device):
+    if (value.dtype, value.device, value.shape) != (kept.dtype, kept.device, kept.shape):
         return False
-    return value.layout != torch.strided or torch.equal(value, kept)
+    if value.layout != torch.strided:
+        return not (value.to_sparse_coo() - kept.to_sparse_coo()).coalesce().values().any()
+    return torch.equal(value, kept) or torch.allclose(value, kept, 0, 0, equal_nan=True)

@@ -12,6 +12,7 @@ from torch.utils.data import DistributedSampler
 from torchstein._support.checks import check_count
 from torchstein.files.atomic import atomic_write
 from torchstein.integrations.torchmetrics import scalars
+from torchstein.integrations.watching import Watching
 from torchstein.model import Model
 from torchstein.monitor import Monitor, StoppingRule
 from torchstein.results.types import Result
@@ -20,14 +21,15 @@ from torchstein.results.types import Result
 class GoodnessOfFitCallback(Callback):
     """Test the model on the validation rows, and log ``gof/effect_size``, ``gof/pvalue`` and more.
 
+    It runs in ``fit``, ``validate`` and ``test``, which logs ``gof/test/pvalue`` and so on.
     The sanity check is skipped, and so is the padding that Lightning's sampler adds.
 
     Args:
         model: The model to test. By default, the only one in the LightningModule.
-        rows: A function from a validation batch to its rows. By default the batch, or its x.
+        rows: A function from a batch to its rows. By default the batch, or its x.
         patience: Stop training by a ``StoppingRule`` with this patience. By default, never.
         plot_every: Log ``result.plot()`` at every so many checks. By default, once at the end.
-        dataloader_idx: The validation loader to read, if there are several.
+        dataloader_idx: The validation or test loader to read, if there are several.
         prefix: What the logged names begin with.
         **options: For ``Monitor``, such as ``rng`` and ``independent``.
 
@@ -46,13 +48,19 @@ class GoodnessOfFitCallback(Callback):
         prefix: str = "gof",
         **options: Any,
     ) -> None:
-        self.model, self.rows, self.options = model, rows, options
+        self._model = None if model is None else Watching(model, model)
+        self.rows, self.options = rows, options
         self.dataloader_idx, self.prefix = dataloader_idx, prefix
         self.plot_every = None if plot_every is None else check_count(plot_every, "plot_every")
         self.rule = None if patience is None else StoppingRule(patience=patience)
         self.monitor: Monitor | None = None
         self.result: Result | None = None
-        self.n_checks = 0
+        self.n_checks = self._loader = 0
+
+    @property
+    def model(self) -> nn.Module | None:
+        """The model that was given, if any."""
+        return self._model.value if self._model else None
 
     @property
     def state_key(self) -> str:
@@ -66,14 +74,23 @@ class GoodnessOfFitCallback(Callback):
         if self.rule and state_dict["rule"]:
             self.rule.load_state_dict(state_dict["rule"])
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.result = None
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.monitor = None
+        if trainer.sanity_checking:
+            return
+        loaders = _listed(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
+        self._loader = self.dataloader_idx if len(loaders) > 1 else 0
+        if not 0 <= self._loader < len(loaders):
+            raise ValueError(f"dataloader_idx={self._loader}, but there are {len(loaders)} loaders")
+        sampler = getattr(loaders[self._loader], "sampler", None)
+        padded: dict[str, Any] = (
+            {"sampler": sampler} if isinstance(sampler, DistributedSampler) else {}
+        )
         model = _only_model(pl_module) if self.model is None else self.model
-        sampler = _padding_sampler(trainer.val_dataloaders, self.dataloader_idx)
-        options: dict[str, Any] = {"sampler": sampler} | self.options
-        self.monitor = None if trainer.sanity_checking else Monitor(model, **options)
+        self.monitor = Monitor(model, **padded | self.options)
 
     def on_validation_batch_end(
         self,
@@ -84,32 +101,40 @@ class GoodnessOfFitCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self.monitor and dataloader_idx == self.dataloader_idx:
+        if self.monitor and dataloader_idx == self._loader:
             self.monitor.update(self.rows(batch) if self.rows else batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.monitor:
             return
         self.result, self.monitor = self.monitor.compute(), None
-        self.n_checks += 1
-        values = {f"{self.prefix}/{name}": float(x) for name, x in scalars(self.result).items()}
+        values = {self._name(name, trainer): x for name, x in scalars(self.result).items()}
         # The ranks already agree, but Lightning warns of values that it has not averaged.
         pl_module.log_dict(values, sync_dist=True)
         fitting = trainer.state.fn == "fit"
+        self.n_checks += fitting
         if not fitting or (self.plot_every and self.n_checks % self.plot_every == 0):
             self._log_plot(trainer)
         if fitting and self.rule and self.rule.should_stop(self.result):
             trainer.should_stop = True
 
+    on_test_epoch_start = on_validation_epoch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.plot_every or self.n_checks % self.plot_every:
             self._log_plot(trainer)
+
+    def _name(self, name: str, trainer: Trainer) -> str:
+        """Test rows stay off the validation curves."""
+        return f"{self.prefix}/test/{name}" if trainer.testing else f"{self.prefix}/{name}"
 
     def _log_plot(self, trainer: Trainer) -> None:
         if self.result and trainer.is_global_zero and trainer.loggers:
             figure = self.result.plot(Figure())
             for logger in trainer.loggers:
-                _log_figure(logger, f"{self.prefix}/plot", figure, trainer)
+                _log_figure(logger, self._name("plot", trainer), figure, trainer)
 
 
 def _only_model(module: LightningModule) -> Model:
@@ -122,12 +147,10 @@ def _only_model(module: LightningModule) -> Model:
     return models[0]
 
 
-def _padding_sampler(loaders: Any, index: int) -> DistributedSampler | None:
+def _listed(loaders: Any) -> list[Any]:
     if isinstance(loaders, dict):
-        loaders = list(loaders.values())
-    loader = loaders[index] if isinstance(loaders, list | tuple) else loaders
-    sampler = getattr(loader, "sampler", None)
-    return sampler if isinstance(sampler, DistributedSampler) else None
+        return list(loaders.values())
+    return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
 
 
 def _log_figure(logger: loggers.Logger, name: str, figure: Figure, trainer: Trainer) -> None:

@@ -1,12 +1,13 @@
 """``Monitor`` as a TorchMetrics metric."""
 
-import copy
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from torchstein.integrations.watching import Watching
 from torchstein.monitor import Monitor
 from torchstein.results.types import Result
 
@@ -14,15 +15,18 @@ SCALARS = ("effect_size", "effect_error", "pvalue", "gap", "discrepancy")
 
 
 def scalars(result: Result) -> dict[str, float]:
-    """The numbers of a result that are worth a curve."""
-    return {name: getattr(result, name) for name in SCALARS} | {"n_findings": len(result.findings)}
+    """The numbers of a result that are worth a curve, with NaN for those that it lacks."""
+    values = {name: getattr(result, name) for name in SCALARS}
+    values["n_findings"] = len(result.findings)
+    return {name: math.nan if value is None else float(value) for name, value in values.items()}
 
 
 class GoodnessOfFit(Metric):
     """A metric whose value is a dict of scalar tensors, or the one that ``output`` names.
 
     The ranks' sums are added up by the monitor itself, so the metric has no state to gather. The
-    model stays out of its ``state_dict``, and a copy of the metric watches the same model.
+    model stays out of its ``state_dict``, and a copy of the metric watches the same model,
+    unless the model is copied with it.
 
     Args:
         model: The model to test.
@@ -48,8 +52,14 @@ class GoodnessOfFit(Metric):
         super().__init__(sync_on_compute=False, compute_with_cache=False)
         if output not in (None, *SCALARS, "n_findings"):
             raise ValueError(f"output must be one of {', '.join(SCALARS)} or n_findings")
-        self.monitor, self.output = Monitor(model, **options), output
+        monitor = Monitor(model, **options)
+        self._monitor, self.output = Watching(monitor, monitor.model), output
         self.result: Result | None = None
+
+    @property
+    def monitor(self) -> Monitor:
+        """The monitor that holds the rows."""
+        return self._monitor.value
 
     def update(self, batch: Any, groups: Any = None) -> None:
         """Add rows, as ``Monitor.update`` does."""
@@ -63,7 +73,7 @@ class GoodnessOfFit(Metric):
         """The scalars of the rows so far, the same on all ranks."""
         self.result = self.monitor.compute()
         values = {
-            name: torch.tensor(float(value), device=self.device)
+            name: torch.tensor(value, device=self.device)
             for name, value in scalars(self.result).items()
         }
         return values[self.output] if self.output else values
@@ -72,7 +82,3 @@ class GoodnessOfFit(Metric):
         """Forget the rows."""
         super().reset()
         self.monitor.reset()
-
-    def clone(self) -> "GoodnessOfFit":
-        """A copy that watches the same model."""
-        return copy.deepcopy(self, {id(self.monitor.model): self.monitor.model})
