@@ -17,11 +17,12 @@ from torchstein.data.recipe import Recipe
 from torchstein.data.states import per_site
 from torchstein.data.table import Data, decode, site_names
 
+#: The hooks that state the law, each in its own form.
+LAW = ("logits", "all_logits", "log_odds", "log_density")
 # The hooks in which a family relies on its own form of the law.
 _SHORTCUTS = (
-    *("all_logits", "log_odds", "log_density", "log_factors", "interactions"),
+    *(*LAW[1:], "log_factors", "interactions", "fast_loss", "fast_redraw", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions"),
-    *("fast_loss", "estimators"),
 )
 
 
@@ -81,13 +82,21 @@ class Model(nn.Module, ABC):
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass with its own ``logits`` has another law, and loses its family's shortcuts."""
+        """New ``logits``, also from a mixin, are another law: the old one's shortcuts go."""
         super().__init_subclass__(**options)
-        inherited = next(vars(base)["logits"] for base in cls.__mro__[1:] if "logits" in vars(base))
-        joint = cls.check_joint is Model.check_joint
-        if joint and "logits" in vars(cls) and inherited is not Model.logits:
-            for name in set(_SHORTCUTS) - set(vars(cls)):
+        laws = [k for k, base in enumerate(cls.__mro__) if "logits" in vars(base)]
+        if len(laws) > 2 and cls.check_joint is Model.check_joint:
+            newer = {name for base in cls.__mro__[: laws[0] + 1] for name in vars(base)}
+            for name in set(_SHORTCUTS) - newer:
                 setattr(cls, name, getattr(Model, name, None))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in LAW and callable(value):
+            raise ValueError(
+                f"{name} cannot be set on one model, whose other methods would keep the old law; "
+                f"override logits in a subclass of {type(self).__name__}"
+            )
+        super().__setattr__(name, value)
 
     @abstractmethod
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:

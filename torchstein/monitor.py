@@ -128,7 +128,7 @@ class Monitor:
             return self._test(stream)
 
     def _new_stream(self) -> Stream:
-        vet(self.model, trial=False)
+        vet(self.model)
         ranks = Ranks(self.distributed)
         return Stream(self.model, self._seed, ranks, self.n_resamples, self.independent)
 

@@ -277,6 +277,7 @@ def test_the_starting_model_takes_the_familys_options(rows):
         ("ising", {"l1": -1}, "l1 must be"),
         ("ising", {"l1": "cv"}, "l1 must be"),
         ("ising", {"l2": float("nan")}, "l2 must be"),
+        ("ising", {"lr": 0}, "lr must be above zero"),
         ("ising", {"epochs": 0}, "epochs must be"),
         ("ising", {"l1": "ebic", "method": "discrepancy"}, "ebic"),
         ("ising", {"graph": np.ones((5, 5))}, "graph must have shape"),
@@ -294,3 +295,21 @@ def test_impossible_jobs_are_refused():
         ts.fit(ts.Ising, torch.eye(40), method="exact")
     with pytest.raises(ValueError, match="every value"):
         ts.fit(TRUTH, torch.full((3, 6), torch.nan))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_fitted_as_single_precision_is(dtype):
+    start = ts.Ising.lattice((3, 3), 0.125)
+    rows = ts.sample(start, 500, rng=0)
+    single = ts.fit(start, rows)
+    half = ts.fit(start.to(dtype), rows)
+    assert half.weights.equal(single.weights.to(dtype))
+    assert half.recipe.report == single.recipe.report
+
+
+def test_a_graph_may_be_a_scipy_matrix():
+    from scipy import sparse
+
+    truth = ts.Ising.lattice((2, 3))
+    graph = sparse.csr_array(np.asarray(truth.couplings))
+    assert ts.fit(ts.Ising, ts.sample(truth, 100, rng=0), graph=graph).edges.equal(truth.edges)

@@ -4,7 +4,9 @@ import torch
 import torchstein as ts
 from tests.fitting.cases import random_ising
 from torchstein._support.randomness import make_generator
-from torchstein.fitting.overlap import overlaps_training
+from torchstein.data.fingerprints import row_sketch
+from torchstein.data.recipe import Recipe
+from torchstein.fitting.overlap import _shares_sketch, overlaps_training
 
 
 @pytest.mark.parametrize(
@@ -36,3 +38,36 @@ def test_fresh_rows_raise_few_false_alarms(n_sites, field, n_fresh):
 def test_a_model_without_a_recipe_has_no_training_rows():
     model = random_ising(3)
     assert not overlaps_training(model, model.encode(torch.ones(50, 3)), make_generator(0, "test"))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("ising", {"epochs": 1}),
+        ("ising", {"method": "likelihood", "steps": 5}),
+        ("ising", {"method": "discrepancy", "epochs": 1}),
+        ("rbm", {"method": "pcd", "steps": 5}),
+    ],
+)
+def test_overlap_is_noticed_after_fits_that_reach_no_minimum(family, options, tmp_path):
+    rows = ts.exact.sample(random_ising(9), 1000, rng=0)
+    ts.save(ts.fit(family, rows[:500], rng=0, **options), tmp_path / "model")
+    model, generator = ts.load(tmp_path / "model"), make_generator(0, "test")
+    found = [
+        overlaps_training(model, model.encode(part), generator)
+        for part in (rows[1:500], rows[:400], rows[:650], rows[500:])
+    ]
+    assert found == [True, True, True, False]
+    assert len(model.recipe.sketch) <= len(rows[:500].unique(dim=0)) / 2
+
+
+@pytest.mark.parametrize(
+    ("n_sites", "field", "n_rows"), [(3, 0.2, 100), (4, -2.0, 40), (10, 0.2, 12), (10, -1.8, 300)]
+)
+def test_the_sketch_raises_few_false_alarms(n_sites, field, n_rows):
+    model, alarms = random_ising(n_sites, field=field), 0
+    codes = model.complete_codes(ts.exact.sample(model, 500 * 2 * n_rows, rng=0))
+    for training, fresh in codes.view(500, 2, n_rows, -1):
+        alarms += _shares_sketch(Recipe("", n_rows=n_rows, sketch=row_sketch(training)), fresh)
+    # At one false alarm in 1,000, five in 500 trials have a chance of 0.0002.
+    assert alarms <= 4

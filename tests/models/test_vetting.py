@@ -3,6 +3,7 @@ import torch
 from torch.nn.functional import dropout
 
 import torchstein as ts
+from torchstein.models.vetting import vet
 
 MODEL = ts.Ising.lattice((3,))
 ROWS = ts.sample(MODEL, 20, rng=0)
@@ -50,3 +51,68 @@ def test_a_diverged_model_is_refused(use, value):
 def test_logits_that_are_no_conditionals_are_refused(use, model, message):
     with pytest.raises(ValueError, match=message):
         use(model)
+
+
+def pulled_by(matrix):
+    def logits(codes, sites):
+        field = ((2.0 * codes - 1) @ matrix)[:, sites]
+        return torch.stack([-field, field], -1)
+
+    return logits
+
+
+def watch(model):
+    ts.Monitor(model, rng=0).update(ROWS)
+
+
+@pytest.mark.parametrize("use", [*USES, watch, lambda model: ts.sample(model, 3, sweeps=2)])
+def test_conditionals_of_no_joint_law_are_refused(use):
+    with pytest.raises(ValueError, match="no joint law: sites '0' and '1'"):
+        use(Own(pulled_by(MODEL.couplings.detach().triu())))
+
+
+def test_conditionals_that_a_fit_pulls_apart_are_refused():
+    class Earlier(Own):
+        def logits(self, codes, sites):
+            return pulled_by(self.matrix.triu(1))(codes, sites)
+
+    start = Earlier(None)
+    start.matrix = torch.nn.Parameter(torch.zeros(3, 3))
+    with pytest.raises(ValueError, match="no joint law"):
+        ts.fit(start, ROWS)
+
+
+@pytest.mark.parametrize("hook", ["log_density", "all_logits", "log_odds", "_local_fields"])
+def test_a_law_changed_in_a_shortcut_alone_is_refused(hook):
+    def doubled(self, *arguments):
+        return 2 * getattr(ts.Ising, hook)(self, *arguments)
+
+    with pytest.raises(ValueError, match="describe different laws"):
+        ts.gof_test(type("Doubled", (ts.Ising,), {hook: doubled}).lattice((3,)), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (MODEL.couplings != 0, r"must return None, or two tensors"),
+        ((torch.tensor([[0, 1], [1, 2]]), torch.ones(2)), "leaves out sites '0' and '2'"),
+    ],
+)
+def test_wrong_interactions_are_refused(graph, message):
+    model = type("Listed", (Own,), {"interactions": lambda self: graph})(MODEL.logits)
+    with pytest.raises(ValueError, match=message):
+        ts.sample(model, 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_true_laws_pass_the_trial(dtype):
+    torch.manual_seed(0)
+    couplings = torch.randn(300, 300).triu(1)
+    zeros = [((i, i + 1), [[0, 1], [0.5, -torch.inf]]) for i in range(9)]
+    for family, arguments in [
+        (ts.Ising, (couplings + couplings.T, 3 * torch.randn(300))),
+        (ts.RBM, (torch.randn(40, 9), torch.randn(40), torch.randn(9))),
+        (ts.Ordinal, (MODEL.couplings, [[0, 1], [1, -torch.inf], [2, 0]])),
+        (ts.FactorGraph, ([2] * 10, zeros)),
+    ]:
+        vet(type("Same", (family,), {})(*arguments).to(dtype))

@@ -15,6 +15,7 @@ class Recipe:
         tool: The program that made the fit, where it was not ``ts.fit``.
         options: The options of ``ts.fit`` that repeat the fit, from the model itself.
         rows: The ``row_fingerprint`` of the training rows.
+        sketch: Their ``row_sketch``, by which most of them are known again.
         n_rows: The number of training rows.
         report: What the fit found out, such as the penalty that it chose.
     """
@@ -25,3 +26,4 @@ class Recipe:
     rows: str = ""
     n_rows: int = 0
     report: dict[str, Any] = field(default_factory=dict)
+    sketch: list[int] = field(default_factory=list, repr=False)

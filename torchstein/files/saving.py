@@ -105,7 +105,7 @@ def _load_own(source: Source) -> Model:
     if (recipe := unpack(metadata["recipe"])) is not None:
         model.recipe = Recipe(**recipe)
         for field in fields(Recipe):
-            kind: Any = dict if get_origin(field.type) is dict else field.type
+            kind: Any = origin if (origin := get_origin(field.type)) in (dict, list) else field.type
             if not isinstance(getattr(model.recipe, field.name), kind):
                 raise ValueError(f"its recipe has a wrong kind of value for {field.name}")
     return model

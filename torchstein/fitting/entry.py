@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -18,7 +19,7 @@ from torchstein._support.jsonable import jsonable
 from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.pieces import pieces_of
 from torchstein._support.randomness import Rng, draw_seed, make_generator
-from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint, row_sketch
 from torchstein.data.recipe import Recipe
 from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
@@ -137,6 +138,11 @@ def estimate(
         )
     if not trainable(model):
         raise ValueError(f"this {type(model).__name__} has no parameters to fit")
+    if (dtype := model.dtype) in (torch.float16, torch.bfloat16):
+        # A search cannot see its own progress through the rounding of half precision.
+        report = estimate(model.float(), data, generator, method, **options)
+        model.to(dtype)
+        return report
     if method in own and data.n_missing:
         estimators.pseudolikelihood(model, data, generator=generator)
         data = replace(data, codes=impute(model, data.codes, generator))
@@ -176,10 +182,12 @@ def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]
         raise ValueError("every value in the data is missing")
     _refuse_impossible(model, data)
     report = estimate(model, data, generator, **options)
+    vet(model)  # At a start of zeros, any conditionals come from a joint law.
     model.recipe = Recipe(
         parameters=parameter_fingerprint(model),
         options=options,
         rows=row_fingerprint(data.codes),
+        sketch=row_sketch(data.codes),
         n_rows=len(data),
         report=report | {"n_missing": data.n_missing},
     )
@@ -212,6 +220,8 @@ def _check_numbers(**options: Any) -> None:
             continue
         if name in ("max_iter", "epochs", "batch_size"):
             check_count(value, name)
+        elif (name, value) == ("lr", 0):
+            raise ValueError("lr must be above zero, or no step would change the model")
         elif not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
             also = " or 'ebic'" if name == "l1" else ""
             raise ValueError(f"{name} must be a number from zero up{also}, not {value!r}")
@@ -226,6 +236,10 @@ def _edges(graph: Any, data: Data) -> Tensor:
                 raise ValueError(f"graph has no column {show(absent)}")
             index = [order[name] for name in data.names]
             graph = graph.iloc[index, index]
+    if hasattr(graph, "tocoo"):
+        where = torch.from_numpy(np.stack(graph.nonzero()))
+        ones = torch.ones(where.shape[1])
+        graph = torch.sparse_coo_tensor(where, ones, graph.shape, check_invariants=False)
     sparse = isinstance(graph, Tensor) and graph.layout != torch.strided
     matrix = graph.detach() if sparse else float_tensor(graph, "graph")
     if matrix.shape != (shape := (data.n_sites, data.n_sites)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 from torch.nn.utils.rnn import pad_sequence
 
 from torchstein._support.limits import rows_per_piece
@@ -158,7 +159,7 @@ class ExactLoss(Loss):
 
 
 def pseudolikelihood_loss(model: Model, rows: Rows) -> Loss:
-    """The family's ``fast_loss(rows)``, if it has one and nothing is frozen, or the general."""
-    whole = all(value.requires_grad for value in model.parameters())
+    """The family's ``fast_loss(rows)``, unless its parameters are frozen or reparametrised."""
+    whole = all(value.requires_grad for value in model.parameters()) and not is_parametrized(model)
     own = getattr(model, "fast_loss", None)
     return (own(rows) if own and whole else None) or Loss(model, rows)

@@ -1,8 +1,9 @@
 """Whether rows are largely those that a model was fitted to, though the model keeps none.
 
-On fresh rows, the gradient of the penalised loss is the difference between two independent means:
-of these m rows, and of the n training rows. Each row that they share cancels from it, so with o
-such rows its expected square is 1 − 2o / (m + n) of what chance gives.
+A function's means over these m rows and over the n training rows differ by chance. Each row that
+they share cancels, so with o such rows the expected square of the difference is 1 − 2o / (m + n)
+of what chance gives. The recipe's sketch holds such means after any fit. A fit that reached a
+minimum also has a mean gradient of zero, which still tells where cells were edited or filled in.
 """
 
 import copy
@@ -10,7 +11,8 @@ import copy
 import torch
 from torch import Generator, Tensor
 
-from torchstein.data.fingerprints import row_fingerprint
+from torchstein.data.fingerprints import row_fingerprint, row_hashes, sign_sums
+from torchstein.data.recipe import Recipe
 from torchstein.data.table import Data
 from torchstein.fitting.flat import flatten
 from torchstein.fitting.losses import ExactLoss, effective_size, merged_rows, pseudolikelihood_loss
@@ -29,21 +31,38 @@ LARGEST_RATIO = 0.7
 @torch.inference_mode(False)
 @torch.no_grad()
 def overlaps_training(model: Model, data: Data, generator: Generator) -> bool:
-    """Whether these are the training rows, or have a penalised gradient far below chance."""
-    from scipy.special import chdtr
-
+    """Whether these are the training rows, or are far closer to them than chance allows."""
     recipe = model.recipe
     if recipe is None or recipe.tool:
         return False
-    if recipe.rows == row_fingerprint(data.codes):
+    if recipe.rows == row_fingerprint(data.codes) or _shares_sketch(recipe, data.codes):
         return True
-    # Only a search that reached a minimum leaves a gradient of zero.
-    if (
-        not recipe.report.get("converged")
-        or "effective_rows" not in recipe.report
-        or len(data) < N_BUCKETS
-    ):
+    at_minimum = recipe.report.get("converged") and "effective_rows" in recipe.report
+    return bool(at_minimum) and len(data) >= N_BUCKETS and _is_flat(model, data, generator)
+
+
+def _beyond_chance(ratio: float, freedom: float) -> bool:
+    from scipy.special import chdtr
+
+    return bool(ratio < LARGEST_RATIO and chdtr(freedom, freedom * ratio) < FALSE_ALARM)
+
+
+def _shares_sketch(recipe: Recipe, codes: Tensor) -> bool:
+    hashes, counts = row_hashes(codes).unique(return_counts=True)
+    m, n, size = len(codes), recipe.n_rows, len(recipe.sketch)
+    if not size or len(hashes) < 2:
         return False
+    gaps = sign_sums(hashes, counts)[:size] / m - torch.tensor(recipe.sketch).double() / n
+    # The traces of Σ = diag(p) − ppᵀ and of its square, for the rows' frequencies p.
+    second, third = (float((counts.double() / m).pow(k).sum()) for k in (2, 3))
+    trace, squares = 1 - second, second - 2 * third + second**2
+    # Sums are whole numbers, and can tie by chance, so a gap counts as at least one row.
+    square = max(float(gaps.square().mean()), 1 / (m * n))
+    return _beyond_chance(square / (trace * (1 / m + 1 / n)), 1 / (1 / size + squares / trace**2))
+
+
+def _is_flat(model: Model, data: Data, generator: Generator) -> bool:
+    assert model.recipe
     gradients = _bucket_gradients(model, data, generator)
     mean, n = gradients.mean(0), N_BUCKETS
     spread = gradients - mean
@@ -58,9 +77,9 @@ def overlaps_training(model: Model, data: Data, generator: Generator) -> bool:
     # Satterthwaite's degrees of freedom, from Bai and Saranadasa's estimate of tr Σ².
     squares = (gram.square().sum() - trace**2 / (n - 1)) * (n - 1) ** 2 / ((n - 2) * (n + 1))
     freedom = float(trace**2 / squares.clamp(min=trace**2 / len(mean)))
-    sizes = effective_size(len(data), data.weights) / recipe.report["effective_rows"]
+    sizes = effective_size(len(data), data.weights) / model.recipe.report["effective_rows"]
     ratio = float(n * mean.square().sum() / (trace * (1 + sizes)))
-    return bool(ratio < LARGEST_RATIO and chdtr(freedom, freedom * ratio) < FALSE_ALARM)
+    return _beyond_chance(ratio, freedom)
 
 
 def _bucket_gradients(model: Model, data: Data, generator: Generator) -> Tensor:

@@ -25,7 +25,7 @@ FORBIDDING = 1e9
 
 def lasso_of(model: Model) -> Lasso:
     """The model's lasso. A parameter with three or more axes holds one table for each edge."""
-    penalised = {id(value) for value in model.penalised()}
+    penalised = {id(value) for value in _sources(model)}
     groups, count = [], 0
     for value in trainable(model).values():
         index = torch.arange(value.numel(), device=value.device)
@@ -36,6 +36,15 @@ def lasso_of(model: Model) -> Lasso:
         else:
             groups.append(torch.zeros_like(index))
     return Lasso(torch.cat(groups))
+
+
+@torch.enable_grad()
+def _sources(model: Model) -> list[Tensor]:
+    """The penalised parameters, or under a parametrization those that they are computed from."""
+    named, every = model.penalised(), list(trainable(model).values())
+    computed = [value.sum() for value in named if value.grad_fn]
+    reach = torch.autograd.grad(computed, every, allow_unused=True) if computed else ()
+    return [*named, *(value for value, part in zip(every, reach, strict=False) if part is not None)]
 
 
 @dataclass

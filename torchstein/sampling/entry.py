@@ -62,7 +62,7 @@ def sample(
     >>> bool(magnetisation.abs().mean() > 0.99), bool(magnetisation.mean().abs() < 0.15)
     (True, True)
     """
-    vet(model, trial=sweeps is None)
+    vet(model)
     generator = make_generator(rng, "sample", model.device)
     options: dict[str, Any] = {"sweeps": sweeps, "tempering": tempering, "max_sweeps": max_sweeps}
     return model.decode(sample_codes(model, m, generator, **options))

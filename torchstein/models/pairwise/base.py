@@ -13,6 +13,7 @@ from torchstein._support.graphs import all_pairs
 from torchstein._support.randomness import draw_seed
 from torchstein.data.table import Data
 from torchstein.model import Model
+from torchstein.models.views import Readable
 
 # A dense matrix of couplings has at most this many rows, one for each state of each site.
 MAX_DENSE_STATES = 16_384
@@ -51,8 +52,8 @@ class Pairwise(Model):
     ) -> None:
         super().__init__(len(fields), states=states, names=names)
         self.register_buffer("edges", edges)
-        self.weights = nn.Parameter(weights)
-        self.fields = nn.Parameter(fields)
+        self.weights = Readable(weights)
+        self.fields = Readable(fields)
         self.to(weights.device, weights.dtype)
 
     @property
@@ -141,6 +142,12 @@ class Pairwise(Model):
         order = torch.cat(tuple(classes)).numpy()
         betas = np.ones(len(codes), np.float32) if beta is None else single(beta.expand(len(codes)))
         return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator))
+
+    def _matrix(self) -> Tensor:
+        """The symmetric (d, d) matrix, where each edge has one weight."""
+        upper = self.weights.new_zeros(self.n_sites, self.n_sites)
+        upper = upper.index_put(tuple(self.edges.T), self.weights)
+        return upper + upper.T
 
     def _is_dense(self) -> bool:
         """Whether one matrix product beats a pass over the edges."""

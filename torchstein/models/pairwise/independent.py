@@ -14,6 +14,7 @@ from torchstein.fitting.losses import Loss, Rows
 from torchstein.fitting.table_losses import FrequencyLoss
 from torchstein.model import Model
 from torchstein.models.padding import padded_fields
+from torchstein.models.views import Readable
 
 
 class Independent(Model):
@@ -40,7 +41,7 @@ class Independent(Model):
             states = (-1, 1) if states is None else states
         table, states, padding = padded_fields(given, states)
         super().__init__(len(table), states=states, names=names)
-        self.fields = nn.Parameter(given[:, 1].clone() if spins else table)
+        self.fields = Readable(given[:, 1].clone() if spins else table)
         self.register_buffer("padding", padding, persistent=False)
         self.to(table.device, table.dtype)
 
@@ -79,8 +80,7 @@ class Independent(Model):
         return []
 
     def fast_loss(self, rows: Rows) -> Loss | None:
-        own_law = type(self).logits is Independent.logits
-        return FrequencyLoss(self, rows, self.padding) if own_law else None
+        return FrequencyLoss(self, rows, self.padding)
 
     def absorbed_probes(self) -> frozenset[str]:
         return frozenset({"site", "slope", "scale", "edge"})

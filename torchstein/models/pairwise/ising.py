@@ -23,6 +23,7 @@ from torchstein.models.pairwise.base import (
     checked_edges,
     refuse_self_couplings,
 )
+from torchstein.models.views import derived
 
 MAX_DENSE_SITES = 4096
 # A cluster update costs about as much as this many sweeps.
@@ -48,6 +49,8 @@ class Ising(Pairwise):
     >>> Ising([[0, 0.5], [0.5, 0]]).prob_one([[1, -1]]).detach()
     tensor([[0.2689, 0.7311]])
     """
+
+    _layout = ""
 
     def __init__(
         self,
@@ -94,6 +97,8 @@ class Ising(Pairwise):
     ) -> Self:
         """J = ``coupling`` between nearest neighbours, with sites in row-major order.
 
+        By default each side wraps around, as on a torus; ``periodic=False`` leaves the edges free.
+
         >>> Ising.lattice((2, 2), coupling=0.2, periodic=False).edges.tolist()
         [[0, 1], [0, 2], [1, 3], [2, 3]]
         """
@@ -113,7 +118,12 @@ class Ising(Pairwise):
             torch.full((len(edges),), float(coupling)),
             torch.full((n_sites,), float(field)),
         )
-        return cls(weights, fields, edges=edges, names=names, states=states)
+        model = cls(weights, fields, edges=edges, names=names, states=states)
+        model._layout = f", lattice={'×'.join(map(str, sides))}, periodic={periodic}"
+        return model
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self._layout
 
     @classmethod
     def from_binary(
@@ -149,11 +159,12 @@ class Ising(Pairwise):
     def couplings(self) -> Tensor:
         """The symmetric (d, d) matrix J: dense up to 4,096 sites, and sparse beyond."""
         if self.n_sites <= MAX_DENSE_SITES:
-            return self._matrix()
+            return derived(self._matrix(), "couplings", "weights")
         both_ways = torch.cat([self.edges, self.edges.flip(1)]).T
         size = (self.n_sites, self.n_sites)
         values = self.weights.repeat(2)
-        return torch.sparse_coo_tensor(both_ways, values, size, check_invariants=False).coalesce()
+        matrix = torch.sparse_coo_tensor(both_ways, values, size, check_invariants=False)
+        return derived(matrix.coalesce(), "couplings", "weights")
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
         field = self._local_fields(self._spins(codes), sites)
@@ -210,12 +221,6 @@ class Ising(Pairwise):
 
     def _spins(self, codes: Tensor) -> Tensor:
         return codes.to(self.dtype).mul(2).sub_(1)
-
-    def _matrix(self) -> Tensor:
-        first, second = self.edges.T
-        upper = self.weights.new_zeros(self.n_sites, self.n_sites)
-        upper = upper.index_put((first, second), self.weights)
-        return upper + upper.T
 
     def _local_fields(self, spins: Tensor, sites: Tensor | None = None) -> Tensor:
         """Jx + h at ``sites``, or at all sites."""

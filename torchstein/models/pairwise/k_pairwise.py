@@ -15,6 +15,7 @@ from torchstein.fitting.optimisation import Metric
 from torchstein.model import Model
 from torchstein.models.pairwise.base import single
 from torchstein.models.pairwise.ising import MAX_DENSE_SITES, Ising
+from torchstein.models.views import derived
 
 
 class KPairwise(Ising):
@@ -59,6 +60,9 @@ class KPairwise(Ising):
     @property
     def potential(self) -> Tensor:
         """V(0) … V(d), with V(0) = 0."""
+        return derived(self._potential(), "potential", "bends")
+
+    def _potential(self) -> Tensor:
         return nn.functional.pad(self.bends.cumsum(0).cumsum(0), (1, 0))
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ class KPairwise(Ising):
         return super().log_odds(codes) + self.bends.cumsum(0)[_others(codes)]
 
     def log_density(self, codes: Tensor) -> Tensor:
-        return super().log_density(codes) + self.potential[codes.sum(1)]
+        return super().log_density(codes) + self._potential()[codes.sum(1)]
 
     def log_factors(self) -> None:
         return None
@@ -167,7 +171,6 @@ class _CountMetric(Metric):
     def __init__(self, loss: _CountLoss, pairwise: Metric, ridge: Tensor) -> None:
         super().__init__(pairwise.diagonal)
         self.loss, self.pairwise = loss, pairwise
-        self.centre, self.uncentre = pairwise.centre, pairwise.uncentre  # type: ignore[method-assign]
         d, ridges = loss.model.n_sites, loss.split(ridge[None].double())
         tails = 4 * (loss.split(self.diagonal)["bends"] - 2 * ridges["bends"]).clamp(min=0)
         by_count = (tails - nn.functional.pad(tails[:, 1:], (0, 1))).clamp(min=0)
@@ -177,6 +180,12 @@ class _CountMetric(Metric):
         basis = torch.cat([slope, torch.ones_like(counts), (counts >= counts.T) / 2], 1)
         hessian = basis.T @ (by_count[..., None] * basis)
         self.block = (hessian + torch.diag(2 * self._gather(ridges)[0] + FLOOR)).inverse()
+
+    def centre(self, gradient: Tensor) -> Tensor:
+        return self.pairwise.centre(gradient)
+
+    def uncentre(self, step: Tensor) -> Tensor:
+        return self.pairwise.uncentre(step)
 
     def inverse(self, gradient: Tensor) -> Tensor:
         step, gathered = self.pairwise.inverse(gradient), self._gather(self.loss.split(gradient))

@@ -18,6 +18,7 @@ from torchstein.fitting.losses import Loss, Rows
 from torchstein.models.padding import padded_fields
 from torchstein.models.pairwise.base import Pairwise, allowed_pairs
 from torchstein.models.pairwise.ising import Ising
+from torchstein.models.views import derived
 
 
 class Ordinal(Pairwise):
@@ -89,14 +90,12 @@ class Ordinal(Pairwise):
     def couplings(self) -> Tensor:
         """The symmetric (d, d) matrix J."""
         check_size(self.n_sites, self.n_sites)
-        upper = self.weights.new_zeros(self.n_sites, self.n_sites)
-        upper = upper.index_put(tuple(self.edges.T), self.weights)
-        return upper + upper.T
+        return derived(self._matrix(), "couplings", "weights")
 
     @property
     def thresholds(self) -> Tensor:
         """(d, q − 1): t for the states above the lowest, and -inf for those that a site lacks."""
-        return self._table()[:, 1:]
+        return derived(self._table()[:, 1:], "thresholds", "fields")
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
         return self._rest_scores(codes)[:, sites, None] * self._scores() + self._table()[sites]
@@ -153,7 +152,7 @@ class Ordinal(Pairwise):
         """(m, d): Σ_j J[i, j] x_j."""
         scores, (first, second) = codes.to(self.dtype), self.edges.T
         if self._is_dense():
-            return scores @ self.couplings
+            return scores @ self._matrix()
         total = torch.zeros_like(scores).index_add(1, first, scores[:, second] * self.weights)
         return total.index_add(1, second, scores[:, first] * self.weights)
 

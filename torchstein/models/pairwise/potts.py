@@ -15,6 +15,7 @@ from torchstein.fitting.losses import Loss, Rows
 from torchstein.fitting.table_losses import TableLoss
 from torchstein.models.padding import padded_fields
 from torchstein.models.pairwise.base import Pairwise, allowed_pairs, check_symmetry, checked_edges
+from torchstein.models.views import derived
 
 # Up to this many states, a product with one-hot rows is faster than adding up table rows.
 _FEW_STATES = 8
@@ -83,7 +84,7 @@ class Potts(Pairwise):
     def couplings(self) -> Tensor:
         """The (d, d, q, q) array J, with J[i, j, a, b] = J[j, i, b, a]."""
         check_size(self.n_sites * self.n_states**2, self.n_sites)
-        return self._table().permute(0, 2, 1, 3)
+        return derived(self._table().permute(0, 2, 1, 3), "couplings", "weights")
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
         # Building the dense table pays only when most of it is used.

@@ -17,6 +17,7 @@ from torchstein.data.table import Data
 from torchstein.fitting.losses import Loss, Rows
 from torchstein.model import Model
 from torchstein.models.rbm.fitting import RBMLoss, persistent_contrastive_divergence
+from torchstein.models.views import Readable
 
 # Block Gibbs steps in one of the test's moves.
 MOVE_STEPS = 4
@@ -63,10 +64,10 @@ class RBM(Model):
         def bias(values: Any, argument: str, size: int) -> nn.Parameter:
             vector = float_tensor(values, argument, like=matrix)
             where = f"{argument}, for (visible, hidden) weights of shape {tuple(matrix.shape)},"
-            return nn.Parameter(check_shape(vector, where, (size,)))
+            return Readable(check_shape(vector, where, (size,)))
 
         self.n_hidden = matrix.shape[1]
-        self.weights = nn.Parameter(matrix)
+        self.weights = Readable(matrix)
         self.visible_bias = bias(visible_bias, "visible_bias", self.n_sites)
         self.hidden_bias = bias(hidden_bias, "hidden_bias", self.n_hidden)
 
