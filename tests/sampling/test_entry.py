@@ -7,7 +7,7 @@ import torchstein as ts
 from tests.models.contract import LEVEL, Enumeration
 from tests.models.test_subclass import Crowding
 from torchstein._support.randomness import make_generator
-from torchstein.sampling.entry import Sampler
+from torchstein.sampling.entry import Sampler, sample_codes
 from torchstein.sampling.tempering import Ladders
 
 
@@ -119,7 +119,8 @@ def test_sweeps_is_the_exact_count(sweeps):
         def logits(self, codes, sites):
             return torch.nn.functional.one_hot(codes[:, sites] + 1, 40).log()
 
-    assert (ts.sample(Counter(2, states=40), 3, rng=0, sweeps=sweeps) == sweeps).all()
+    codes = sample_codes(Counter(2, states=40), 3, torch.Generator(), sweeps=sweeps)
+    assert (codes == sweeps).all()
 
 
 def test_a_seed_repeats_and_leaves_the_global_generator_alone(device):
