@@ -237,7 +237,7 @@ def test_many_labels_after_the_first_rows(read):
         ("a,b\n0,1\n2,1\n", {"states": (0, 1)}, "column 'a' holds"),
         ("a,b\n0,1\n", {"site_axis": 0}, "site_axis= has no meaning"),
         ("a,b\n0,1\n", {"encoding": "morse"}, "not a text encoding"),
-        ("a,b\n0,1\n", {"format": "sas"}, "format= must be one of"),
+        ("a,b\n0,1\n", {"format": "morse"}, "format= must be one of"),
         ("MARKOV\n1\n2\n0\n", {}, "ts.load"),
     ],
 )
@@ -279,3 +279,45 @@ def test_workbooks(tmp_path):
 def test_public_tables(shared, path, shape, n_missing, first_name):
     data = ts.read(shared / "data" / path)
     assert (data.shape, data.n_missing, data.names[0]) == (shape, n_missing, first_name)
+
+
+@pytest.mark.parametrize("header", ["1,2,3", "1,2,3,4,5", "1,2,4,5", "2,3,4,5"])
+@pytest.mark.parametrize("n_rows", [50, 900])
+def test_item_numbers_above_answers_are_a_question(read, header, n_rows):
+    answers = np.random.default_rng(0).integers(1, 6, (n_rows, header.count(",") + 1))
+    content = pd.DataFrame(answers, columns=header.split(",")).to_csv(index=False)
+    with pytest.raises(ValueError, match="header=True or header=False"):
+        read(content)
+    assert len(read(content, header=True)) == n_rows
+
+
+def test_codes_and_tick_boxes_in_a_file(read):
+    content = "a,b\n" + "1,x\n2,\n3,x\n2,\n1,\n99,x\n" * 5
+    with pytest.raises(ValueError, match=r"missing=\[99\]"):
+        read(content)
+    with pytest.raises(ValueError, match="ticks=True"):
+        read(content, keep="99")
+    data = read(content, missing=99, ticks=True)
+    assert data.codes[:6].T.tolist() == [[0, 1, 2, 1, 0, -1], [1, 0, 1, 0, 0, 1]]
+
+
+def test_a_model_takes_a_mark_as_its_state_of_that_name(read):
+    states = [["EU", "NA", "SA"], ["None", "yes"]]
+    model = ts.FactorGraph([3, 2], [], names=["region", "aid"], states=states)
+    content = "aid,region\n" + "yes,EU\nNone,NA\nNA,SA\nyes,\n" * 3
+    codes = [[0, 1], [1, 0], [2, -1], [-1, 1]]
+    data = read(content)
+    assert model.encode(data).codes.tolist() == codes * 3
+    assert model.encode(data.take([1, 3])).codes.tolist() == codes[1::2]
+    assert model.encode(read(content, missing="NA")).codes[1].tolist() == [-1, 0]
+    assert read(content, columns="region", keep="NA").states == (("EU", "NA", "SA"),)
+
+
+def test_a_row_without_a_tick_is_kept(read):
+    data = read("a,b,c\n,,\n1,,1\n,,\n,1,\n,,\n", ticks=True, exclude="c")
+    assert data.codes.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1], [0, 0]]
+
+
+def test_row_names_do_not_make_a_table_of_counts(read):
+    content = "rownames,count,spray\n" + "".join(f"{k},{k % 5},{'AB'[k % 2]}\n" for k in range(30))
+    assert read(content).shape == (30, 2)

@@ -45,3 +45,9 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
 def test_an_unknown_suffix(tmp_path):
     with pytest.raises(ValueError, match=r"written as \.csv"):
         write_rows(tmp_path / "rows.docx", TABLES["spins"])
+
+
+def test_a_state_called_na_is_not_written_like_a_missing_value(tmp_path):
+    data = ts.as_data([["EU", 0], ["NA", 1], [None, 1]], names=["region", "buys"])
+    write_rows(tmp_path / "rows.csv", data)
+    assert ts.read(tmp_path / "rows.csv", keep="NA").codes.tolist() == data.codes.tolist()

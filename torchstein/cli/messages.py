@@ -62,7 +62,7 @@ def plain_errors() -> Iterator[None]:
             yield
         except BrokenPipeError:
             raise
-        except (OSError, ValueError, MemoryError) as error:
+        except (OSError, ValueError, MemoryError, ModuleNotFoundError) as error:
             tell(f"Error: {_explain(error)}")
             raise typer.Exit(BAD_INPUT) from None
 

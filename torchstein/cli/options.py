@@ -13,6 +13,7 @@ from torchstein.models import DEFINED_BY_CODE, FAMILIES
 
 FITTED_FAMILIES = [name for name in FAMILIES if name not in DEFINED_BY_CODE]
 FAMILY_HELP = f"One of {', '.join(FITTED_FAMILIES)}."
+_LISTS = {"columns", "exclude", "states", "missing", "keep", "labels", "long"}
 
 DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="A table, array, alignment or network.")
@@ -46,11 +47,19 @@ class Reading:
     counts: Annotated[str | None, _reading("How often each row was seen.", "COLUMN")] = None
     weights: Annotated[str | None, _reading("Each row's share.", "COLUMN")] = None
     states: Annotated[list[str] | None, _reading("The values, lowest first.", "A,B")] = None
-    missing: Annotated[list[str] | None, _reading("More marks for missing.", "A,B")] = None
+    missing: Annotated[
+        list[str] | None, _reading("More marks for missing, or COLUMN=MARK.", "A,B")
+    ] = None
+    keep: Annotated[list[str] | None, _reading("Answers that look like marks.", "A,B")] = None
+    ticks: Annotated[bool | None, _reading("Whether a blank among ticks means 0.")] = None
+    labels: Annotated[list[str] | None, _reading("What 0, 1, … stand for.", "A,B")] = None
+    long: Annotated[
+        list[str] | None, _reading("The columns of a table of answers.", "ROW,SITE,ANSWER")
+    ] = None
     header: Annotated[bool | None, _reading("Whether the first row holds names.")] = None
     separator: Annotated[str | None, _reading("What lies between values.", "TEXT")] = None
     encoding: Annotated[str | None, _reading("Such as cp1252.", "NAME")] = None
-    variable: Annotated[str | None, _reading("The array or sheet in the file.", "NAME")] = None
+    variable: Annotated[str | None, _reading("The array, sheet or data frame.", "NAME")] = None
     site_axis: Annotated[int | None, _reading("The array's axis of sites.", "N")] = None
     reweight: Annotated[
         float | None, _reading("Sequences this alike share their weight; 0 is off.", "SHARE")
@@ -61,8 +70,13 @@ class Reading:
     def keywords(self) -> dict[str, Any]:
         """The flags that were given, as ``read`` takes them."""
         options = _given(self)
-        for name in options.keys() & {"columns", "exclude", "states", "missing"}:
+        for name in options.keys() & _LISTS:
             options[name] = listed(options[name])
+        pairs = [mark.partition("=") for mark in options.get("missing", ())]
+        if any(name and mark for name, _, mark in pairs):
+            if not all(name and mark for name, _, mark in pairs):
+                raise ValueError("give --missing as marks or as COLUMN=MARK, but not both")
+            options["missing"] = {name: [m for n, _, m in pairs if n == name] for name, *_ in pairs}
         if "states" in options:
             options["states"] = [number_or_text(state) for state in options["states"]]
         if options.get("separator") == r"\t":

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils import data as loading
 
 from torchstein._support.limits import check_size, rows_per_piece
+from torchstein.data.containers import is_sample_set
 from torchstein.data.table import Data
 from torchstein.model import Model
 
@@ -27,7 +28,7 @@ def is_stream(model: Model, data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and _holds_rows(model, _inputs(model, data[0]))
     table = hasattr(data, "shape") or isinstance(data, Sequence | Mapping | PathLike)
-    return isinstance(data, Iterable | loading.Dataset) and not table
+    return isinstance(data, Iterable | loading.Dataset) and not (table or is_sample_set(data))
 
 
 def read_batches(model: Model, source: Any) -> Iterator[Data]:

@@ -1,5 +1,6 @@
 """The values that sites take: finding them in a table, and matching them to a model's."""
 
+import re
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -23,6 +24,9 @@ LABEL_PAIRS: tuple[States, ...] = (
 GAP = "-"
 _NUMBER_PAIRS: tuple[States, ...] = ((0, 1), (-1, 1))
 _INITIALS = ((("no", "yes"), "ny"), (("false", "true"), "ft"))
+_NUMERAL = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.0|\.[0-9]*[1-9])?")
+# What str() and the csv module make of a missing number.
+_NO_NUMERAL = ("", "nan", "<NA>")
 
 
 def plain(value: Any) -> State:
@@ -36,6 +40,19 @@ def plain(value: Any) -> State:
 def fold(value: State) -> State:
     """A label without its padding and letter case, and with one spelling of each accent."""
     return normalize("NFKC", value).strip().casefold() if isinstance(value, str) else value
+
+
+def as_numbers(values: States) -> Sequence[State | None]:
+    """A column's values as numbers, if they all spell one. A code such as "007" does not.
+
+    >>> as_numbers(("-1", "1.0", "nan")), as_numbers(("1", "a"))
+    ([-1, 1, None], ('1', 'a'))
+    """
+    texts = [value.strip() for value in values if isinstance(value, str)]
+    numerals = [text for text in texts if text not in _NO_NUMERAL]
+    if not numerals or not all(map(_NUMERAL.fullmatch, numerals)):
+        return values
+    return [None if str(v).strip() in _NO_NUMERAL else plain(float(v)) for v in values]
 
 
 def usual_pair(values: Iterable[State]) -> States | None:

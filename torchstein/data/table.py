@@ -1,7 +1,7 @@
 """Rows of discrete values, held as integer codes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,6 +51,9 @@ class Data:
         groups: For each row, the number of the independent unit that it belongs to.
         independent: True where the rows are known to be independent, as tabulated rows are.
         notes: What ``ts.read`` decided by itself, such as a column that it left out.
+        marks: The text, such as NA, that a file had where values are missing. A model with a
+            state of that name takes it as that state.
+        tabulated: The table and the counts that these rows stand for, if it brought its own.
     """
 
     codes: Tensor
@@ -61,6 +64,8 @@ class Data:
     groups: Tensor | None = None
     independent: bool = False
     notes: tuple[str, ...] = ()
+    marks: "Data | None" = None
+    tabulated: "tuple[Data, Any] | None" = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -119,6 +124,8 @@ class Data:
             names=site_names(names, len(index)),
             states=tuple(self.states[site] for site in index),
             ordered=tuple(self.ordered[site] for site in index),
+            marks=self._marks(lambda marks: marks.select(index)),
+            tabulated=None,
         )
 
     def take(self, rows: Any) -> "Data":
@@ -128,7 +135,13 @@ class Data:
             codes=self.codes[rows],
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
+            marks=self._marks(lambda marks: marks.take(rows)),
+            tabulated=None,
         )
+
+    def _marks(self, change: Callable[["Data"], "Data"]) -> "Data | None":
+        """The marks after the same change, unless other rows have taken their rows' place."""
+        return change(self.marks) if self.marks and self.marks.shape == self.shape else None
 
     def to(self, device: torch.device | str) -> "Data":
         """The same rows on another device."""
@@ -137,11 +150,27 @@ class Data:
             codes=self.codes.to(device),
             weights=None if self.weights is None else self.weights.to(device),
             groups=None if self.groups is None else self.groups.to(device),
+            marks=self._marks(lambda marks: marks.to(device)),
+            tabulated=self.tabulated and (self.tabulated[0].to(device), self.tabulated[1]),
         )
+
+    def repeated(self, counts: Any) -> "Data":
+        """Each row as often as the table's own ``counts`` say. A caller's counts replace them."""
+        if counts is None:
+            return self
+        return replace(self.annotate(counts=counts), tabulated=(self, counts))
+
+    def _is_for_table(self, values: Any) -> bool:
+        """Whether there is one of ``values`` for each row of the table that brought counts."""
+        return self.tabulated is not None and np.shape(values) == (len(self.tabulated[0]),)
 
     def annotate(self, *, weights: Any = None, groups: Any = None, counts: Any = None) -> "Data":
         """The same rows with weights or groups, each repeated as often as ``counts`` says."""
         data = self
+        if self.tabulated and any(map(self._is_for_table, (weights, groups, counts))):
+            data, own = self.tabulated
+            counts = own if counts is None and weights is None else counts
+            return data.annotate(weights=weights, groups=groups, counts=counts)
         if weights is not None:
             data = replace(data, weights=self.amounts(weights, "weights"))
         if groups is not None:
@@ -169,6 +198,8 @@ class Data:
 
     def amounts(self, values: Any, argument: str) -> Tensor:
         """``values`` as one finite number from zero up for each row."""
+        if self.tabulated and self._is_for_table(values):
+            return self.tabulated[0].amounts(values, argument)
         array = self._per_row(values, argument)
         try:
             amounts = array.astype(np.float64)

@@ -1,4 +1,4 @@
-"""Files that hold typed values: NumPy and MATLAB arrays, and Parquet tables."""
+"""Files that hold typed values: NumPy and MATLAB arrays."""
 
 import math
 from collections.abc import Mapping
@@ -10,15 +10,13 @@ import numpy as np
 import torch
 
 from torchstein._support import limits
-from torchstein.data.encoding import as_seen
-from torchstein.data.states import plain
-from torchstein.data.table import Data, code_dtype
-from torchstein.files.labels import parse
-from torchstein.files.layout import Values
+from torchstein.data.containers import as_seen
+from torchstein.data.table import Data
+from torchstein.files.frames import first_values, from_frame
+from torchstein.files.interpretation import interpret
 from torchstein.files.options import Options
 from torchstein.files.roles import assign_roles
 from torchstein.files.source import Source
-from torchstein.files.tables import interpret
 
 Shape = tuple[int, ...]
 
@@ -27,7 +25,7 @@ _ONE_BYTE = ("logical", "int8", "uint8")
 
 def read_npy(source: Source, options: Options) -> Data:
     """A NumPy array."""
-    return _from_array(_map_npy(source.path), options)
+    return from_array(_map_npy(source.path), options)
 
 
 def read_npz(source: Source, options: Options) -> Data:
@@ -46,9 +44,9 @@ def read_npz(source: Source, options: Options) -> Data:
         if {"format", "shape", "data"} <= shapes.keys():
             from scipy.sparse import load_npz
 
-            return _from_array(load_npz(source.path), options)
-        member = f"{_choose(shapes, options.variable)}.npy"
-        return _from_array(_map_npy(Path(archive.extract(member, source.scratch))), options)
+            return from_array(load_npz(source.path), options)
+        member = f"{choose(shapes, options.variable)}.npy"
+        return from_array(_map_npy(Path(archive.extract(member, source.scratch))), options)
 
 
 def _map_npy(path: Path) -> np.ndarray:
@@ -71,10 +69,10 @@ def read_matlab(source: Source, options: Options) -> Data:
         listed = whosmat(file)
         containers = ("cell", "struct", "object", "function", "opaque", "char")
         shapes = {name: shape for name, shape, kind in listed if kind not in containers}
-        name = _choose(shapes, options.variable)
+        name = choose(shapes, options.variable)
         kind = next(kind for listed_name, _, kind in listed if listed_name == name)
         limits.check_unpacked(math.prod(shapes[name]) * (1 if kind in _ONE_BYTE else 8))
-        return _from_array(loadmat(file, variable_names=[name])[name], options)
+        return from_array(loadmat(file, variable_names=[name])[name], options)
 
 
 def _read_matlab_hdf5(source: Source, options: Options) -> Data:
@@ -89,12 +87,12 @@ def _read_matlab_hdf5(source: Source, options: Options) -> Data:
             if isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf"
             if not (item.external or item.is_virtual)
         }
-        item = items[_choose(shapes, options.variable)]
+        item = items[choose(shapes, options.variable)]
         limits.check_unpacked(item.nbytes)
-        return _from_array(item[()].T, options)
+        return from_array(item[()].T, options)
 
 
-def _choose(shapes: Mapping[str, Shape], variable: str | None) -> str:
+def choose(shapes: Mapping[str, Shape], variable: str | None) -> str:
     """The array that is named, or else the only one that can be a table."""
     tables = [name for name, shape in shapes.items() if sum(size > 1 for size in shape) > 1]
     candidates = [name for name in shapes if name == variable] if variable else tables or [*shapes]
@@ -104,14 +102,14 @@ def _choose(shapes: Mapping[str, Shape], variable: str | None) -> str:
     return candidates[0]
 
 
-def _from_array(array: Any, options: Options) -> Data:
+def from_array(array: Any, options: Options) -> Data:
     shape, axis = array.shape, options.site_axis
     if 0 in shape:
         raise ValueError(f"the array has no rows: its shape is {shape}")
     if array.dtype.names and len(shape) == 1:
         import pandas as pd
 
-        return _from_frame(pd.DataFrame(array), options)
+        return from_frame(pd.DataFrame(array), options)
     if len(shape) < 2 or array.dtype.kind not in "biufUS":
         raise ValueError(f"the array is not a table: it has shape {shape} and type {array.dtype}")
     if axis is None and len(shape) == 3 and _is_adjacency(array[0]):
@@ -133,7 +131,7 @@ def _from_array(array: Any, options: Options) -> Data:
     table = array.reshape(-1, shape[axis])
     table = table.astype(str) if table.dtype.kind == "S" else table
     # An array's index is one of its first columns.
-    sample = [_sample(table[:1000, k]) if k < 10 else [] for k in range(table.shape[1])]
+    sample = [first_values(table[:1000, k]) if k < 10 else [] for k in range(table.shape[1])]
     roles = assign_roles(None, table.shape[1], sample, options)
     sites = table if roles.sites == list(range(table.shape[1])) else table[:, roles.sites]
     data = interpret(as_seen(sites), options)
@@ -151,49 +149,3 @@ def _is_adjacency(matrix: np.ndarray) -> bool:
     """Whether it has ties, all of them mutual, and none of a node with itself."""
     mutual = matrix.dtype.kind in "biuf" and np.array_equal(matrix, matrix.T)
     return bool(mutual and matrix.any() and not matrix.diagonal().any())
-
-
-def read_parquet(source: Source, options: Options) -> Data:
-    """A Parquet table, one column at a time."""
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(source.path) as file:
-        about, names = file.metadata, file.schema_arrow.names
-        limits.check_size(about.num_rows, len(names))
-        groups = map(about.row_group, range(about.num_row_groups))
-        limits.check_unpacked(sum(group.total_byte_size for group in groups))
-        limits.check_unpacked(8 * about.num_rows)
-        return _from_frame(_ParquetColumns(file), options)
-
-
-class _ParquetColumns:
-    """The part of a DataFrame that ``_from_frame`` needs, without holding the whole table."""
-
-    def __init__(self, file: Any) -> None:
-        self.file, self.columns = file, file.schema_arrow.names
-
-    def __getitem__(self, name: str) -> Any:
-        table = self.file.read([name])
-        return table.to_pandas(ignore_metadata=True, strings_to_categorical=True).iloc[:, 0]
-
-
-def _from_frame(frame: Any, options: Options) -> Data:
-    names = list(frame.columns)
-    sample = [_sample(frame[name][:1000]) for name in names]
-    if not names or not sample[0]:
-        raise ValueError("the table has no rows")
-    roles = assign_roles(names, len(names), sample, options)
-    parts = [as_seen(frame[names[site]].to_frame()) for site in roles.sites]
-    dtype = code_dtype(max(len(part.states[0]) for part in parts))
-    cells = Data(
-        torch.cat([part.codes.to(dtype) for part in parts], 1),
-        roles.site_names,
-        tuple(part.states[0] for part in parts),
-        tuple(part.ordered[0] for part in parts),
-    )
-    extras = {role: frame[names[k]].tolist() for role, k in roles.extras.items()}
-    return roles.annotate(interpret(cells, options, measurements=True), extras)
-
-
-def _sample(column: Any) -> Values:
-    return [parse(str(plain(value))) for value in column.tolist()]

@@ -144,10 +144,12 @@ def _is_header(row: Row, body: Sequence[Row], *, strict: bool) -> bool:
         indexed = numbers is not values and (bool(new) or 0 not in sites)
         if indexed or len(new) >= 3 or (new and telling):
             return True
-        if len(numbers) < 6 or row in body:
+        if len(numbers) < 3 and (row in body or len(body) < 8 or len(seen) <= 2):
             return False
     elif 2 * len(new) <= len(named):
-        return False
+        # Items keep their numbers when some are dropped, and answers seldom rise all the way.
+        if len(row) < 4 or not _rises(row) or 20 * sum(map(_rises, body)) > len(body):
+            return False
     elif all(map(is_plain, values)):
         return telling and len(new) == len(named) > 1 and not _has_fraction(values)
     elif telling:
@@ -171,6 +173,11 @@ def _is_name_over(value: State | None, column: Values) -> bool:
     if not all(map(is_plain, present)):
         return False
     return not is_plain(value) or (bool(present) and not any(isinstance(v, str) for v in present))
+
+
+def _rises(row: Row) -> bool:
+    numbers = [value for value in map(parse, row) if isinstance(value, int)]
+    return len(numbers) == len(row) and all(first < second for first, second in pairwise(numbers))
 
 
 def _counts_up(values: Values) -> bool:

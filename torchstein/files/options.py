@@ -1,6 +1,6 @@
 """The options of ``ts.read``, as each format's reader gets them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,11 @@ class Options:
     weights: Column | None
     states: Any
     missing: Sequence[State]
+    missing_by_column: Mapping[str, Sequence[State]]
+    keep: Sequence[State]
+    ticks: bool | None
+    labels: Any
+    long: Sequence[Column] | None
     header: bool | None
     separator: str | None
     encoding: str | None

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from torchstein.data.conventions import listed
 from torchstein.data.states import State
 from torchstein.data.table import Data
-from torchstein.files import alignments, arrays, networks, tables
+from torchstein.files import alignments, arrays, frames, labelled, networks, tables
 from torchstein.files.options import Column, Options
 from torchstein.files.source import Source, opened
 
-_TABLE = "groups counts weights"
+_ARRAY = "groups counts weights missing_by_column keep ticks labels"
+_TABLE = f"{_ARRAY} long"
 _TEXT = f"{_TABLE} header separator encoding"
 _ALIGNMENT = "reweight gap encoding"
 
@@ -19,20 +21,32 @@ _ALIGNMENT = "reweight gap encoding"
 READERS: dict[str, tuple[Callable[[Source, Options], Data], str, str]] = {
     "table": (tables.read_table, "", _TEXT),
     "xlsx": (tables.read_workbook, ".xlsx .xlsm", f"{_TABLE} header variable"),
-    "parquet": (arrays.read_parquet, ".parquet .pq", _TABLE),
-    "npy": (arrays.read_npy, ".npy", f"{_TABLE} site_axis"),
-    "npz": (arrays.read_npz, ".npz", f"{_TABLE} site_axis variable"),
-    "mat": (arrays.read_matlab, ".mat", f"{_TABLE} site_axis variable"),
+    "parquet": (frames.read_parquet, ".parquet .pq", _TABLE),
+    "feather": (frames.read_feather, ".feather .arrow .ipc", _TABLE),
+    "json": (frames.read_json, ".json .jsonl .ndjson", f"{_TABLE} variable encoding"),
+    "spss": (labelled.read_spss, ".sav .zsav .por", f"{_TABLE} encoding"),
+    "stata": (labelled.read_stata, ".dta", f"{_TABLE} encoding"),
+    "sas": (labelled.read_sas, ".xpt .sas7bdat", f"{_TABLE} encoding"),
+    "r": (labelled.read_r, ".rds .rda .rdata", f"{_TABLE} variable encoding"),
+    "npy": (arrays.read_npy, ".npy", f"{_ARRAY} site_axis"),
+    "npz": (arrays.read_npz, ".npz", f"{_ARRAY} site_axis variable"),
+    "mat": (arrays.read_matlab, ".mat", f"{_ARRAY} site_axis variable"),
     "fasta": (alignments.read_fasta, ".fasta .fa .faa .fna .fas .afa .mfa", _ALIGNMENT),
     "a2m": (alignments.read_fasta, ".a2m .a3m", _ALIGNMENT),
     "stockholm": (alignments.read_stockholm, ".sto .stk .sth .stockholm", _ALIGNMENT),
-    "adjacency": (networks.read_adjacency, ".adj", "header separator encoding"),
+    "adjacency": (networks.read_adjacency, ".adj", "header separator encoding ticks"),
     "edges": (networks.read_edges, ".edges .edgelist", "header separator encoding"),
 }
 _EDGE_HEADER = "|".join(rf"{first}\W+{second}" for first, second in networks.EDGE_HEADERS)
 _SIGNATURES = {
     "npy": rb"\x93NUMPY",
     "parquet": rb"PAR1\x15",
+    "feather": rb"ARROW1\0",
+    "json": rb'(\xef\xbb\xbf)?\s*(\[\s*[\[{]|\{\s*"|\[[-\d, ]+\]\s)',
+    "spss": rb"\$FL[23]@",
+    "stata": rb"<stata_dta>",
+    "sas": rb"HEADER RECORD\*{7}LIB",
+    "r": rb"RD[XA][23]\n|X\n\0\0\0[\2\3]",
     "mat": rb"MATLAB \d",
     "fasta": rb"(\xef\xbb\xbf)?\s*>[^\n]*\n[A-Za-z.*-]+\s",
     "stockholm": rb"# STOCKHOLM",
@@ -54,7 +68,11 @@ def read(
     counts: Column | None = None,
     weights: Column | None = None,
     states: Any = None,
-    missing: Iterable[State] | State | None = (),
+    missing: Iterable[State] | Mapping[str, Any] | State | None = (),
+    keep: Iterable[State] | State | None = (),
+    ticks: bool | None = None,
+    labels: Any = None,
+    long: Iterable[Column] | None = None,
     header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -64,7 +82,7 @@ def read(
     gap: bool = True,
     format: str | None = None,
 ) -> Data:
-    """The table, array, alignment or network in a file, which may be gzipped.
+    """The table, array, alignment or network in a file, which may be compressed.
 
     The separator, titles, header, ID columns and marks for missing values are worked out, and
     the result's ``notes`` say what was decided. A column is given by its name, by its position
@@ -78,18 +96,23 @@ def read(
         counts: The column that says how many times each row was seen.
         weights: The column of the rows' shares in the population.
         states: The values in their order, for all sites or for each. By default, those seen.
-        missing: Marks for a missing value besides the usual ones, such as -99.
+        missing: Marks for a missing value besides the usual ones, such as -99, or a dict of
+            them by column.
+        keep: Values that are answers, although they look like marks for a missing one.
+        ticks: Whether columns that show only one value are tick boxes, where a blank means 0.
+        labels: What the numbers 0, 1, … stand for, or a dict of such lists by column.
+        long: For a table with a line for each answer, the columns that hold the row, the site
+            and the answer. Several columns may name the row.
         header: Whether the first row holds names.
         separator: The character between values, or ``"none"`` for a site in each character.
         encoding: The encoding of a text file.
-        variable: The array of an npz or MATLAB file, or the sheet of a workbook.
+        variable: Which array, sheet or data frame to read, if the file holds several.
         site_axis: The axis of an array that runs over the sites. With more than two axes, the
             first of the others runs over independent groups.
         reweight: The identity at which the sequences of an alignment share their weight, or 0
             for no weights. By default 0.8, if there are 30 columns or more.
         gap: Whether the gap of an alignment is a state. If not, it is a missing value.
-        format: table, xlsx, parquet, npy, npz, mat, fasta, a2m, stockholm, adjacency or edges.
-            By default, the file's suffix or first bytes tell.
+        format: Such as table, xlsx, spss or fasta. By default, the suffix or first bytes tell.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -103,6 +126,9 @@ def read(
         "groups": groups,
         "counts": counts,
         "weights": weights,
+        "ticks": ticks,
+        "labels": labels,
+        "long": None if long is None else listed(long),
         "header": header,
         "separator": separator,
         "encoding": encoding,
@@ -110,19 +136,26 @@ def read(
         "site_axis": site_axis,
         "reweight": reweight,
     }
+    by_column = {k: listed(v) for k, v in missing.items()} if isinstance(missing, Mapping) else {}
+    others = {"gap": None if gap else False, "keep": listed(keep) or None}
+    others["missing_by_column"] = by_column or None
     with opened(path) as source:
         format = _find_format(source) if format is None else format.lower()
         format = "table" if format in ("csv", "tsv") else format
+        format = format if format in READERS else _with_suffix(f".{format}") or format
         if format not in READERS:
             raise ValueError(f"format= must be one of {', '.join(READERS)}, not {format!r}")
         reader, _, useful = READERS[format]
-        for name, value in (special | {"gap": None if gap else False}).items():
+        for name, value in (special | others).items():
             if value is not None and name not in useful.split():
-                raise ValueError(f"{name}= has no meaning for the format {format!r}")
+                option = "a dict as missing" if name == "missing_by_column" else name
+                raise ValueError(f"{option}= has no meaning for the format {format!r}")
         options = Options(
             columns=None if columns is None else _listed(columns),
             exclude=_listed(exclude),
-            missing=_listed(missing),
+            missing=[] if by_column else listed(missing),
+            missing_by_column=by_column,
+            keep=listed(keep),
             states=states,
             gap=gap,
             format=format,
@@ -136,15 +169,16 @@ def _listed(given: Any) -> list[Any]:
         if given.step is not None:
             raise ValueError("a slice of columns cannot have a step; give a range")
         return [":".join("" if end is None else str(end) for end in (given.start, given.stop))]
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return [] if given is None else [given]
-    return list(given)
+    return listed(given)
+
+
+def _with_suffix(suffix: str) -> str | None:
+    return next((name for name, entry in READERS.items() if suffix in entry[1].split()), None)
 
 
 def _find_format(source: Source) -> str:
-    for name, (_, suffixes, _) in READERS.items():
-        if source.suffix in suffixes.split():
-            return name
+    if name := _with_suffix(source.suffix):
+        return name
     head = source.head(2**12)
     for start, reason in _NOT_DATA.items():
         if re.match(start, head, re.S):

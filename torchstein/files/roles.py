@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
 
+from torchstein.data.containers import ABOUT_READS, OCCURRENCES
 from torchstein.data.states import fold, show, usual_pair
 from torchstein.data.table import Data, are_named, site_names
 from torchstein.files.labels import parse
@@ -21,6 +22,7 @@ _UNITS = re.compile(
     r"|.*[a-z]I[dD]"
 )
 _COUNTS = re.compile(r"n|counts?|freq|frequency", re.I)
+_ITEMS = re.compile(r"(item|question|variable|roll[._ ]?(call|number))([._ ]?(id|name))?", re.I)
 
 
 @dataclass
@@ -62,6 +64,12 @@ class Roles:
             f"{show(self.names, 12)}"
         )
 
+    def find_one(self, column: Column, argument: str) -> int:
+        """The position of a column that must be the only one of its name."""
+        if len(found := self.find(column, argument)) != 1:
+            raise ValueError(f"{argument}={column!r} must name one column, not {len(found)}")
+        return found[0]
+
     def annotate(self, data: Data, extras: dict[str, Sequence[Any]]) -> Data:
         """``data`` with the groups, counts and weights that the columns of ``extras`` hold."""
         notes = list(self.notes)
@@ -89,9 +97,17 @@ def assign_roles(
     roles = Roles(list(map(str, range(width))) if header is None else list(header))
     for role in ("groups", "weights", "counts"):
         if (column := getattr(options, role)) is not None:
-            if len(found := roles.find(column, role)) != 1:
-                raise ValueError(f"{role}={column!r} must name one column, not {len(found)}")
-            roles.extras[role] = found[0]
+            roles.extras[role] = roles.find_one(column, role)
+    if options.long is not None:
+        found = [roles.find_one(column, "long") for column in options.long]
+        if not 3 <= len(found) == len(set(found)):
+            raise ValueError(
+                "long= takes three different columns: the row's, the site's and the answer's"
+            )
+        *keys, site, answer = found
+        roles.sites = [answer]
+        roles.extras |= {"site": site} | {f"key {k}": k for k in keys}
+        return roles
     taken = {k for column in options.exclude for k in roles.find(column, "exclude")}
     taken.update(roles.extras.values())
     if options.columns is not None:
@@ -100,6 +116,7 @@ def assign_roles(
     else:
         roles.sites = [k for k in range(width) if k not in taken]
         if sample is not None:
+            _refuse_long(roles, sample)
             _set_aside(roles, sample)
     if not roles.sites:
         raise ValueError("; ".join(["no column is left to be a site", *roles.notes]))
@@ -112,6 +129,20 @@ def assign_roles(
     return roles
 
 
+def _refuse_long(roles: Roles, sample: Sequence[Values]) -> None:
+    """A table with a row for each unit's answer to each item has none of its sites as a column."""
+    items = [k for k in roles.sites if _ITEMS.fullmatch(roles.names[k])]
+    units = [k for k in roles.sites if _UNITS.fullmatch(roles.names[k]) and k not in items]
+    for unit, item in product(units, items):
+        n_rows = len(sample[unit])
+        repeat = all(1 < len(set(sample[k])) <= n_rows / 2 for k in (unit, item))
+        if repeat and len(set(zip(sample[unit], sample[item], strict=True))) == n_rows:
+            raise ValueError(
+                f"the table has a row for each {roles.names[unit]!r} and {roles.names[item]!r}. "
+                "Give long= those two columns and the answer's, or choose the sites by columns="
+            )
+
+
 def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
     """Take the columns of IDs and of counts out of the sites."""
     roles.sites = [k for k in roles.sites if roles.names[k] or distinct_values(sample[k])]
@@ -119,6 +150,11 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
     if are_named(roles.names) and labels <= nodes and len(labels) == len(sample[0]) > 2:
         roles.sites, roles.extras["nodes"] = [k for k in roles.sites if k], 0
         return
+    if OCCURRENCES in roles.names:
+        if (k := roles.names.index(OCCURRENCES)) in roles.sites and set(sample[k]) != {1}:
+            roles.extras.setdefault("counts", k)
+        roles.sites = [k for k in roles.sites if roles.names[k] not in (OCCURRENCES, *ABOUT_READS)]
+        roles.notes.append(f"the rows are a sampler's reads, counted by {OCCURRENCES!r}")
     distinct = {k: distinct_values(sample[k]) for k in roles.sites}
     showing = Counter(value for values in distinct.values() for value in values)
     aside = set()
@@ -148,7 +184,12 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
 
 def _is_tabulated(roles: Roles, sample: Sequence[Values], column: int) -> bool:
     """Whether a column can be the counts of the others, which then hold no row twice."""
-    others = [sample[k] for k in roles.sites if k != column]
+    others = [
+        sample[k]
+        for k in roles.sites
+        if k != column and not _ROW_NAMES.fullmatch(roles.names[k])
+        if not identifies_rows(sample[k], first=k == 0)
+    ]
     whole = all(isinstance(value, int) and value >= 0 for value in sample[column])
     distinct = len(set(zip(*others, strict=True))) == len(sample[column])
     return "counts" not in roles.extras and whole and distinct

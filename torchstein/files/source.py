@@ -1,7 +1,10 @@
 """Opening a file: compression, the limits on size, and bytes to text."""
 
+import bz2
 import gzip
+import lzma
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO
+from typing import Any, TextIO
 
 from torchstein._support import limits
 
@@ -18,6 +21,7 @@ _BLOCK = 2**20
 _NOT_ASCII = bytes(range(128, 256))
 # Likeliest first. A table is not prose, so the library's own ranking says little about it.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+_PACKINGS: dict[bytes, Any] = {rb"\x1f\x8b\x08": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ\0": lzma}
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,10 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Source]:
     given = Path(path).expanduser()
     if given.is_dir():
         raise ValueError(f"{given} is a folder, not a file")
+    suffix = suffix_of(Path(re.sub(r"(?i)\.(bz2|xz)$", "", given.name)))
     with given.open("rb") as file, TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            yield Source(_unpack(given, file, Path(folder)), suffix_of(given), Path(folder))
+            yield Source(_unpack(given, file, Path(folder)), suffix, Path(folder))
         except UnicodeError as error:
             raise ValueError(f"{given}: {error}; give its encoding=") from None
         except ValueError as error:
@@ -104,9 +109,11 @@ def _unpack(path: Path, file: BufferedIOBase, folder: Path) -> Path:
                 limits.check_unpacked(copy.tell())
     limits.check_file(size := path.stat().st_size)
     with path.open("rb") as packed:
-        if packed.read(3) == b"\x1f\x8b\x08":
-            with gzip.open(path) as stream:
-                # The size that gzip declares cannot be trusted, so count before keeping a byte.
+        head = packed.read(10)
+    for start, library in _PACKINGS.items():
+        if re.match(start, head):
+            with library.open(path) as stream:
+                # The size that a file declares cannot be trusted, so count before keeping a byte.
                 while stream.read(_BLOCK):
                     limits.check_unpacked(size := stream.tell())
                 stream.seek(0)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count, islice
 from operator import itemgetter
-from statistics import median
 from typing import Any, TextIO
 
 import numpy as np
@@ -16,10 +15,10 @@ import torch
 
 from torchstein._support import limits
 from torchstein._support.progress import progress
-from torchstein.data.encoding import relabel, settle, without_unseen
-from torchstein.data.states import check_discrete, fold, per_site, show
+from torchstein.data.recoding import without_unseen
+from torchstein.data.states import check_discrete, fold, show
 from torchstein.data.table import Data
-from torchstein.files.labels import meanings
+from torchstein.files.interpretation import finish
 from torchstein.files.layout import Row, columns_of, find_layout, usual_width
 from torchstein.files.options import Options
 from torchstein.files.roles import Roles, assign_roles
@@ -148,12 +147,15 @@ def _from_rows(rows: Rows, options: Options) -> Data:
     if not filled:
         raise ValueError("the table has no rows")
     limits.check_size(1, max(len(row) for _, row in filled))
-    start, width, header = find_layout([row for _, row in filled], options.header)
+    named = options.header
+    if named is None and options.long and not all(str(k).isdecimal() for k in options.long):
+        named = True
+    start, width, header = find_layout([row for _, row in filled], named)
     if start == len(filled):
         raise ValueError(f"the table has no rows under its header ({show(header or [])})")
     sample = columns_of([row for _, row in filled[start:]], width)
     roles = assign_roles(header, width, sample, options)
-    if options.columns is None and header is None:
+    if options.columns is None and header is None and not options.long:
         # A separator at the end of every line, or a margin in a sheet, makes an empty column.
         ends = [k for k in (0, width - 1) if not any("".join(r[k : k + 1]) for _, r in filled)]
         roles.sites = [k for k in roles.sites if k not in ends]
@@ -162,15 +164,17 @@ def _from_rows(rows: Rows, options: Options) -> Data:
             check_discrete([v for v in dict.fromkeys(sample[site]) if v is not None], name)
     last = filled[start - 1][0] if start else 0
     body = chain(((number, row) for number, row in head if number > last), rows)
-    cells, extras = _collect(body, width, roles)
-    return roles.annotate(interpret(cells, options, measurements=True), extras)
+    cells, extras = _collect(body, width, roles, bool(options.ticks))
+    return finish(cells, roles, extras, options)
 
 
 def _is_blank(row: Row) -> bool:
     return not (row[0].strip() or "".join(row).strip())
 
 
-def _collect(rows: Rows, width: int, roles: Roles) -> tuple[Data, dict[str, Sequence[Any]]]:
+def _collect(
+    rows: Rows, width: int, roles: Roles, ticks: bool
+) -> tuple[Data, dict[str, Sequence[Any]]]:
     """The sites' cells as codes of their text, and the text of the other columns that matter."""
     vocabulary: dict[str, int] = defaultdict(count().__next__)
     code_of, n_sites = vocabulary.__getitem__, len(roles.sites)
@@ -210,29 +214,10 @@ def _collect(rows: Rows, width: int, roles: Roles) -> tuple[Data, dict[str, Sequ
     small = table.dtype == np.uint8 and len(vocabulary) < 128
     table = table.view(np.int8) if small else table.astype(np.int32, copy=False)
     # Separators alone are a spreadsheet's blank row, unless this table leaves missing cells empty.
-    inner = [row for row in blanks if 0 < row < len(table)]
-    if inner and "" in vocabulary and n_sites == width:
+    # Among tick boxes, they are someone who ticked none.
+    inner = [row for row in blanks if ticks or 0 < row < len(table)]
+    if inner and "" in vocabulary and (n_sites == width or (ticks and not extras)):
         table = np.insert(table, inner, vocabulary[""], axis=0)
     states = (tuple(vocabulary),) * n_sites
     data = Data(torch.from_numpy(table), roles.site_names, states, (False,) * n_sites)
     return without_unseen(data), extras
-
-
-def interpret(cells: Data, options: Options, *, measurements: bool = False) -> Data:
-    """``cells``, whose states are the text or numbers in a file, as the values that they mean.
-
-    With ``measurements``, a column of whole numbers may be one, such as age, and is refused.
-    """
-    given = () if options.states is None else per_site(options.states, cells.n_sites)
-    data = relabel(cells, meanings(cells.states, options.missing, set().union(*set(given))))
-    if measurements and not given:
-        most = max(20, 3 * median(map(len, data.states)))
-        for name, values in zip(data.names, data.states, strict=True):
-            check_discrete(values, name, most_numbers=most)
-            words = [value for value in values if isinstance(value, str)]
-            if words and len(words) < len(values) and len(values) > 2:
-                raise ValueError(
-                    f"column {name!r} holds {show(words)} among numbers; give it as missing=, "
-                    "or list the column's values with states="
-                )
-    return settle(data, options.states)

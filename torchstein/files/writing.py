@@ -49,6 +49,11 @@ def _rows(data: Data, spell: Callable[[State], Any], missing: Any) -> Iterator[l
         yield from table[columns, piece.numpy()].tolist()
 
 
+def _mark(data: Data) -> str:
+    """The mark for a missing value, which must not be a state too."""
+    return "" if any("NA" in kind for kind in set(data.states)) else "NA"
+
+
 def _cell(state: State) -> State:
     return as_text(state) if isinstance(state, str) else state
 
@@ -61,7 +66,7 @@ def _write_delimited(separator: str, file: BinaryIO, data: Data) -> None:
         risky = any(mark in name for name in data.names for mark in ",;\t|\r")
         quoting: Any = csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
         csv.writer(text, writer.dialect, quoting=quoting).writerow(map(as_text, data.names))
-    writer.writerows(_rows(data, lambda state: str(_cell(state)), "NA"))
+    writer.writerows(_rows(data, lambda state: str(_cell(state)), _mark(data)))
     text.detach()
 
 
@@ -74,7 +79,7 @@ def _write_workbook(file: BinaryIO, data: Data) -> None:
     sheet = book.create_sheet()
     if are_named(data.names):
         sheet.append(list(map(as_text, data.names)))
-    for row in _rows(data, _cell, "NA"):
+    for row in _rows(data, _cell, _mark(data)):
         sheet.append(row)
     book.save(content := io.BytesIO())
     file.write(content.getbuffer())
@@ -84,7 +89,7 @@ def _write_npy(file: BinaryIO, data: Data) -> None:
     states = set().union(*set(data.states))
     values: Any
     if any(isinstance(state, str) for state in states):
-        values = np.array(list(_rows(data, str, "NA")))
+        values = np.array(list(_rows(data, str, _mark(data))))
     else:
         small = not data.n_missing and states <= set(range(-128, 128))
         values = decode(data.codes, data.states, torch.int8 if small else torch.float64)
