@@ -56,6 +56,7 @@ def test_labels_come_back_whatever_the_order_of_the_rows(rows, random):
         torch.tensor(BITS).to_sparse(),
         scipy.sparse.csr_array(BITS),
         scipy.sparse.coo_matrix(BITS),
+        scipy.sparse.dok_array(BITS),
         pd.DataFrame(BITS).astype("Int8"),
         pd.DataFrame(BITS).astype("boolean"),
         pd.DataFrame(BITS).astype("category"),
@@ -149,3 +150,8 @@ def test_columns_that_skip_rare_states_still_share_them():
     assert ts.as_data(codes).codes.tolist() == codes.tolist()
     scales = ts.as_data([[0, 1, 10], [1, 2, 20], [1, 3, 30]])
     assert scales.states == ((0, 1), (1, 2, 3), (10, 20, 30))
+
+
+def test_an_empty_column_takes_the_commonest_states():
+    data = ts.as_data([[None, "a", 1, 1], [None, "b", 2, 2]])
+    assert data.states == ((1, 2), ("a", "b"), (1, 2), (1, 2))

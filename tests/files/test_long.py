@@ -45,6 +45,7 @@ def test_options_refer_to_the_wide_table(read):
     [
         ("1,0,Ng,Nay\n", {}, "'1' has the answers 'Yea', 'Nay' at 'Ng'"),
         (",0,Ng,Nay\n", {}, "column 'call' has no value"),
+        ("NaN,0,Ng,Nay\n", {}, "column 'call' has no value"),
         ("1,5,Ng,YEA\n", {"groups": "day"}, "groups= has more than one value for '1'"),
         ("", {"long": ["call", "vote"]}, "three different columns"),
     ],
@@ -57,3 +58,9 @@ def test_bad_long_tables_get_a_message(read, more, options, message):
 def test_a_long_table_is_not_taken_for_a_wide_one(read):
     with pytest.raises(ValueError, match=r"each 'subject' and 'item'.*long="):
         read(LONG.rename(columns={"call": "subject", "member": "item"}).to_csv(index=False))
+
+
+def test_spellings_of_a_name_are_one_unless_both_answer(read):
+    data = read("call,member,vote\n1,Léon,0\n2,LÉON,1\n3,Le\u0301on,1\n", long=COLUMNS)
+    assert (data.names, len(data)) == (("Léon",), 3)
+    assert len(read("call,member,vote\naB,Ng,0\nAb,Ng,0\n", long=COLUMNS)) == 2

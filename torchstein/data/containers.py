@@ -24,7 +24,7 @@ def is_sample_set(table: Any) -> bool:
 
 def unwrap(table: Any) -> tuple[Any, np.ndarray | None]:
     """Any table with named columns as a DataFrame, and the counts that came with its rows."""
-    if isinstance(table, Data | Tensor | np.ndarray):
+    if isinstance(table, Data | Tensor | np.ndarray) or hasattr(table, "toarray"):
         return table, None
     import pandas as pd
 

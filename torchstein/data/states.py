@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
@@ -123,7 +124,8 @@ def infer(seen: Sequence[States], names: Sequence[str]) -> tuple[States, ...]:
     binary = len(everywhere) <= 2 or usual_pair(everywhere)
     if binary or 2 * sum(map(shares.__getitem__, seen)) > len(seen):
         return (_in_order(everywhere),) * len(seen)
-    filled = {values: _in_order(own or everywhere) for values, own in kinds.items()}
+    usual = Counter(filter(None, seen)).most_common(1)[0][0]
+    filled = {values: _in_order(own or kinds[usual]) for values, own in kinds.items()}
     return tuple(filled[values] for values in seen)
 
 

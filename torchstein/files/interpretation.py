@@ -107,7 +107,7 @@ def _in_use(data: Data, labels: Sequence[Labels]) -> list[Labels]:
     for key, values in zip(keys, data.states, strict=True):
         shown.setdefault(key, set()).update(values)
     tables: dict[frozenset[Any], Labels] = {}
-    for key, values in shown.items():
-        table = {value: label for value, label in sorted(key) if value in values}
-        tables[key] = table if len(set(table.values())) == len(values) else {}
+    for key, used in shown.items():
+        table = {value: label for value, label in sorted(key) if value in used}
+        tables[key] = table if len(set(table.values())) == len(used) else {}
     return [tables[key] for key in keys]

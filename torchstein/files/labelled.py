@@ -56,8 +56,8 @@ def _read_with(function: str, program: str, source: Source, options: Options) ->
 
 def _plain(table: Mapping[Any, Any]) -> Labels:
     """Stata also labels its missing values, which it calls by letters."""
-    labels = {plain(value): str(label).strip() for value, label in table.items()}
-    numbers = {v: label for v, label in labels.items() if not isinstance(v, str) and v == v}
+    labels: Labels = {plain(value): str(label).strip() for value, label in table.items()}
+    numbers: Labels = {v: text for v, text in labels.items() if not isinstance(v, str) and v == v}
     return numbers or labels
 
 

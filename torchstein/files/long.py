@@ -1,8 +1,8 @@
 """Long tables, which have a line for each answer, as a row for each unit that answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,23 +18,39 @@ from torchstein.files.roles import Roles, assign_roles
 Extras = dict[str, Sequence[Any]]
 
 
+class _Places(NamedTuple):
+    """Each line's row, each row's first line, each line's site, and the sites' names."""
+
+    rows: np.ndarray
+    firsts: np.ndarray
+    sites: np.ndarray
+    names: list[State]
+
+    def n_filled(self) -> int:
+        return len(np.unique(self.rows * len(self.names) + self.sites))
+
+
 def widen(
     answers: Data, roles: Roles, extras: Extras, options: Options
 ) -> tuple[Data, Roles, Extras]:
     """The wide table's cells, roles and other columns, from those of the long one."""
     import pandas as pd
 
-    def numbered(role: str) -> tuple[np.ndarray, list[State]]:
-        return _numbered(extras[role], roles.names[roles.extras[role]])
-
-    sites, names = numbered("site")
     keys = [role for role in extras if role.startswith("key ")]
-    rows = np.zeros(len(answers), np.int64)
-    for role in keys:
-        numbers, distinct = numbered(role)
-        _, firsts, rows = np.unique(
-            rows * len(distinct) + numbers, return_index=True, return_inverse=True
-        )
+
+    def places(spelling: Callable[[State], State]) -> _Places:
+        def numbered(role: str) -> tuple[np.ndarray, list[State]]:
+            return _numbered(extras[role], roles.names[roles.extras[role]], spelling)
+
+        rows = np.zeros(len(answers), np.int64)
+        for numbers, distinct in map(numbered, keys):
+            _, firsts, rows = np.unique(
+                rows * len(distinct) + numbers, return_index=True, return_inverse=True
+            )
+        return _Places(rows, firsts, *numbered("site"))
+
+    # Names that differ only in case are one, unless both answer at the same place.
+    rows, firsts, sites, names = max(places(fold), places(lambda name: name), key=_Places.n_filled)
 
     def row_of(line: int) -> str:
         return show([extras[role][line] for role in keys])
@@ -80,24 +96,29 @@ def _folded(cell: State) -> State | None:
     return value if value is None else fold(value)
 
 
-def _numbered(cells: Sequence[Any], name: str) -> tuple[np.ndarray, list[State]]:
+def _numbered(
+    cells: Sequence[Any], name: str, spelling: Callable[[State], State]
+) -> tuple[np.ndarray, list[State]]:
     """Each cell's place among the distinct values: numbers rising, and text as it first comes."""
     import pandas as pd
 
     codes, texts = pd.factorize(np.array(cells, object))
     values = [_key(plain(text)) for text in texts]
-    blank = np.isin(codes, [MISSING, *(k for k, value in enumerate(values) if value == "")])
+    words = [value for value in values if isinstance(value, str)]
+    # NA may be a name, but not among numbers.
+    marks = words if len(words) < len(values) and all(parse(w) is None for w in words) else [""]
+    blank = np.isin(codes, [MISSING, *(k for k, value in enumerate(values) if value in marks)])
     if blank.any():
         raise ValueError(f"column {name!r} has no value for answer {blank.argmax() + 1:,}")
-    distinct = list(dict.fromkeys(values))
-    if not any(isinstance(value, str) for value in distinct):
-        distinct.sort()
+    first: dict[State, State] = {}
+    values = [first.setdefault(spelling(value), value) for value in values]
+    distinct = list(first.values()) if words else sorted(first.values())
     places = {value: k for k, value in enumerate(distinct)}
     return np.array([places[value] for value in values])[codes], distinct
 
 
 def _key(cell: State) -> State:
-    """A name is never a mark for a missing value, and 1.10 is another item than 1.1."""
+    """Only whole numbers are read as numbers, since 1.10 is another item than 1.1."""
     if not isinstance(cell, str):
         return cell
     value = parse(cell)

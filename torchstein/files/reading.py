@@ -137,7 +137,7 @@ def read(
         "reweight": reweight,
     }
     by_column = {k: listed(v) for k, v in missing.items()} if isinstance(missing, Mapping) else {}
-    others = {"gap": None if gap else False, "keep": listed(keep) or None}
+    others: dict[str, Any] = {"gap": None if gap else False, "keep": listed(keep) or None}
     others["missing_by_column"] = by_column or None
     with opened(path) as source:
         format = _find_format(source) if format is None else format.lower()
