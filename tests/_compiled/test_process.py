@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import torch
 import torchstein as ts
 from torchstein._compiled import lanes, threads
 from torchstein._compiled.compiler import compiled
+from torchstein.models.ergm.statistics import statistics
 
 
 def run(code, folder=None, **variables):
@@ -78,6 +80,19 @@ def test_ctrl_c_just_before_the_team_calls_back_is_not_lost(two_threads, monkeyp
     monkeypatch.setattr(threads, "_run_in_team", team)
     with pytest.raises(KeyboardInterrupt):
         two_threads(lambda start, stop: None)
+
+
+def test_ctrl_c_in_a_loop_that_returns_arrays_stays_what_it_is(two_threads):
+    model, graphs = ts.ERGM(60, {"edges": 0.0}), np.ones((500, 1770), np.int8)
+
+    def count_for_ever():
+        statistics(model.terms, graphs[:1])
+        threading.Timer(0.01, _thread.interrupt_main).start()
+        while True:
+            statistics(model.terms, graphs)
+
+    with pytest.raises(KeyboardInterrupt):
+        count_for_ever()
 
 
 @pytest.mark.parametrize("team", [threads._run_in_team, None], ids=["torch's", "own"])

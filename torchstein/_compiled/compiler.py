@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, registry
 from numba.misc.appdirs import user_cache_dir
 
 
@@ -32,15 +32,29 @@ def compiled(
     """
     if loop is None:
         return partial(compiled, reorder=reorder, inline=inline)
-    dispatcher: Any = numba.njit(
-        nogil=True,
-        error_model="numpy",
-        fastmath={"contract", "reassoc"} if reorder else {"contract"},
-        inline="always" if inline else "never",
-    )(loop)
+    options = {
+        "nopython": True,
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"contract", "reassoc"} if reorder else {"contract"},
+        "inline": "always" if inline else "never",
+    }
+    dispatcher = _Loop(loop, targetoptions=options)
     with suppress(OSError):  # A frozen program has no sources.
         dispatcher._cache = _Cache(loop)
     return dispatcher
+
+
+class _Loop(registry.CPUDispatcher):
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return super().__call__(*arguments)
+        except SystemError as error:
+            # Numba wraps a Ctrl-C that comes while it hands back a tuple of arrays.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
 
 @cache
