@@ -22,7 +22,7 @@ LAW = ("logits", "all_logits", "log_odds", "log_density")
 # The hooks in which a family relies on its own form of the law.
 _SHORTCUTS = (
     *(*LAW[1:], "log_factors", "interactions", "fast_loss", "fast_redraw", "estimators"),
-    *("draw", "resample", "advance", "jump", "move", "versions"),
+    *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
 )
 
 

@@ -126,12 +126,14 @@ def walk(
     weights: Weights,
     rate: float,
     durations: Array,
+    held: Array,
     rng: np.random.Generator,
 ) -> Array:
     """(rows, steps, dyads): the graphs after each of the ``durations`` of tie-no-tie Metropolis.
 
     In continuous time, each edge is proposed for removal at rate 1 and each dyad for addition
     at ``rate``. That is reversible, and its work follows the edges rather than the dyads.
+    ``held`` marks each row's dyads that never change, or else has no columns.
     """
     n_nodes, n_dyads = len(weights.degree), len(ends)
     result = np.empty((len(codes), len(durations), n_dyads), np.int8)
@@ -145,7 +147,7 @@ def walk(
                 pick = rng.random() * (n_edges + births)
                 tied = int(pick < n_edges)
                 dyad = edges[int(pick)] if tied else min(int((pick - n_edges) / rate), n_dyads - 1)
-                if graph[dyad] != tied:
+                if graph[dyad] != tied or (held.shape[1] and held[row, dyad]):
                     continue
                 first, second = ends[dyad, 0], ends[dyad, 1]
                 gain = _change(bits, degrees, first, second, tied, weights, curved)

@@ -143,7 +143,7 @@ def estimate(
         report = estimate(model.float(), data, generator, method, **options)
         model.to(dtype)
         return report
-    if method in own and data.n_missing:
+    if method in own and data.n_missing and model.tabular():
         estimators.pseudolikelihood(model, data, generator=generator)
         data = replace(data, codes=impute(model, data.codes, generator))
     return methods[method](data, generator=generator, **options) or {}

@@ -25,6 +25,7 @@ def impute(
     others, two chains share their random numbers until they meet, which shows how long a start is
     remembered, and one then runs twice as long again. With ``start``, an earlier completion
     of the same rows, a few sweeps go on from there.
+    A family's own ``fast_impute(codes, generator)`` replaces the chains.
     """
     incomplete = (codes == MISSING).any(1).nonzero()[:, 0]
     result = codes.clone()
@@ -33,7 +34,9 @@ def impute(
             most = max(FEW_COMPLETIONS, LISTED_CELLS // (len(incomplete) * model.n_sites))
             result[rows] = _from_lists(model, codes[rows].long(), most, generator).to(codes.dtype)
             rows = rows[(result[rows] == MISSING).any(1)]
-        if len(rows):
+        if len(rows) and (own := getattr(model, "fast_impute", None)):
+            result[rows] = own(codes[rows], generator)
+        elif len(rows):
             earlier = None if start is None else start[rows]
             result[rows] = _complete(model, codes[rows].long(), generator, earlier).to(codes.dtype)
     return result

@@ -1,6 +1,7 @@
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
@@ -48,6 +49,33 @@ def test_unknown_ties_are_missing(model):
     matrix = PATH.astype(float)
     matrix[[0, 3, 1], [3, 0, 1]] = np.nan
     assert model.encode(matrix).codes.tolist() == [[1, 0, -1, 1, 0, 0]]
+
+
+def test_nullable_and_masked_matrices_have_unknown_ties(model):
+    unknown = np.zeros((4, 4), bool)
+    unknown[[0, 3], [3, 0]] = True
+    frames = [FRAME.astype(kind).mask(unknown) for kind in ("Int64", "boolean")]
+    for matrix in (*frames, np.ma.array(PATH, mask=unknown)):
+        assert model.encode(matrix).codes.tolist() == [[1, 0, -1, 1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.Series([1, None, 2], dtype="Int64"),
+        pd.Series(["a", None, "b"], dtype="string"),
+        pd.Series(["a", None, "b"], dtype="category"),
+        pd.to_datetime(["2020", None, "2021"]),
+        {0: 1, 1: pd.NA, 2: 2},
+        np.ma.array([1, 0, 2], mask=[0, 1, 0]),
+        pa.array(["a", None, "b"]),
+        pa.chunked_array([[1, None, 2]]),
+        torch.tensor([1, torch.nan, 2]),
+    ],
+)
+def test_every_mark_of_a_missing_attribute_is_refused(values):
+    with pytest.raises(ValueError, match="attribute 'g' has no value for node 1"):
+        ts.ERGM(3, {"nodematch(g)": 0.0}, attributes={"g": values})
 
 
 @pytest.mark.parametrize(

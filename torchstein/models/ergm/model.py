@@ -14,10 +14,10 @@ from torchstein._support.checks import check_count, check_shape, float_tensor
 from torchstein._support.progress import progress
 from torchstein._support.randomness import draw_seed, uniform
 from torchstein._support.wording import count
-from torchstein.data.table import Data, site_names
+from torchstein.data.table import MISSING, Data, site_names
 from torchstein.model import Model, Versions
 from torchstein.models.ergm import networks, statistics
-from torchstein.models.ergm.chains import Chain, Phase
+from torchstein.models.ergm.chains import SETTLING_TIME, Chain, Phase, scattered
 from torchstein.models.ergm.fitting import DegeneracyWarning, Fit
 from torchstein.models.ergm.terms import Terms
 
@@ -127,6 +127,18 @@ class ERGM(Model):
             return None
         graphs = self._phase.draw(self._chain(), n_rows, _rng(generator))
         return torch.from_numpy(graphs).to(self.device)
+
+    def fast_impute(self, codes: Tensor, generator: Generator) -> Tensor:
+        """The graphs with their unknown ties drawn from the model, given the known ones."""
+        rows, chain, rng = _on_host(codes), self._chain(), _rng(generator)
+        graphs, held = scattered(rows, rng), rows != MISSING
+
+        def move(graphs: np.ndarray, time: float) -> np.ndarray:
+            return chain.redraw(graphs, held, time, rng)
+
+        phase = self._phase
+        graphs = move(graphs, SETTLING_TIME) if phase is None else phase.settle(graphs, move)
+        return torch.from_numpy(graphs).to(codes)
 
     def initial_codes(self, n_rows: int, generator: Generator) -> Tensor:
         # Densities run from nearly empty to complete, so that a second phase shows itself.
@@ -275,8 +287,8 @@ class ERGM(Model):
         The family test's graphs are therefore drawn within the phase that was fitted.
         """
         fit = self._fit(data, 0.5 / len(data), generator)
-        self._phase = fit.phase
         estimate = fit.likelihood(256, 30, self._theta())
+        self._phase = fit.phase
         self.theta.data.copy_(torch.from_numpy(estimate.coefficients))
 
     def _fit(self, data: Data, l2: float, generator: Generator) -> Fit:

@@ -93,13 +93,19 @@ def node_table(attributes: Any, nodes: Nodes) -> dict[str, list[Any]]:
 
 def _node_values(values: Any, nodes: Nodes, name: str) -> list[Any]:
     """A mapping or Series is matched by the nodes' names, and anything else by position."""
+    import pandas as pd
+
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise ValueError(f"attribute {name!r} must have a value for each node, not {values!r}")
     if hasattr(values, "items"):
         by_name = {str(node): value for node, value in values.items()}
         by_position = not isinstance(values, Mapping) and not are_named(list(by_name))
         values = by_name.values() if by_position else map(by_name.get, nodes)
-    return [None if value is None or value != value else plain(value) for value in values]
+    elif isinstance(values, Tensor):
+        values = values.tolist()
+    # pandas knows every mark of a gap: None, NaN, NA, NaT, a mask and an Arrow null.
+    column = pd.Series(values if hasattr(values, "__array__") else list(values), dtype=object)
+    return [None if gap else plain(value) for value, gap in zip(column, column.isna(), strict=True)]
 
 
 def _is_networkx(x: Any) -> bool:
@@ -178,7 +184,12 @@ def _numbers(graph: Any, nodes: Nodes, which: str) -> np.ndarray:
     elif hasattr(graph, "columns") and set(map(str, graph.index)) == set(nodes):
         graph = graph.rename(index=str).loc[list(nodes)]
     try:
-        return np.asarray(graph, dtype=np.float64)
+        matrix = np.asanyarray(graph)
+        if matrix.dtype == object:
+            import pandas as pd
+
+            matrix = np.where(pd.isna(matrix), np.nan, matrix)
+        return np.asarray(np.ma.filled(matrix.astype(np.float64), np.nan))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{which} must be a matrix of 0 and 1: {error}") from None
 
