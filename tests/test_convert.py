@@ -122,3 +122,30 @@ def test_isingfit_is_a_logistic_regression_at_each_site():
     rows = pd.DataFrame(itertools.product([0, 1], repeat=3), columns=names)
     np.testing.assert_allclose(model.prob_one(rows).detach(), expit(rows @ weiadj + thresholds))
     assert (model.names, model.recipe.tool) == (tuple(names), "IsingFit")
+
+
+@pytest.mark.parametrize("responses", [(-1, 1), (1, 2), (0, 1)])
+def test_bootnet_numbers_are_for_the_datas_own_values(responses):
+    graph, intercepts = np.array([[0, 0.5, 0], [0.5, 0, -0.3], [0, -0.3, 0]]), np.array([1, 0, -1])
+
+    def log_weight(row):
+        y = np.array([row[name] for name in "abc"])
+        return y @ graph @ y / 2 + intercepts @ y
+
+    model = convert.from_isingfit(graph, intercepts, responses=responses, names="abc")
+    assert_conditionals(model, log_weight)
+    if responses != (0, 1):
+        with pytest.raises(ValueError, match="responses="):
+            convert.from_isingfit(graph, intercepts).encode([[*responses, 1]] * 2)
+    own = convert.from_isingfit(graph, intercepts, responses=(0, 1))
+    assert own.encode([[-1, 1, 1]]).codes.tolist() == [[0, 1, 1]]
+
+
+def test_isingfit_nodes_without_a_threshold_are_left_out():
+    weiadj, thresholds = [[0, 0, 2], [0, 0, 0], [2, 0, 0]], [-1, np.inf, 0]
+    with pytest.warns(UserWarning, match="could not fit 'rare'"):
+        model = convert.from_isingfit(weiadj, thresholds, names=["sad", "rare", "tired"])
+    rows = pd.DataFrame({"sad": [1], "rare": [0], "tired": [0]})
+    np.testing.assert_allclose(model.prob_one(rows).detach(), [expit([-1, 2])], 1e-6)
+    with pytest.raises(ValueError, match=r"could not fit '1'.*names="):
+        convert.from_isingfit(weiadj, thresholds)

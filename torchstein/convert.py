@@ -5,12 +5,16 @@ be told which question to ask, because a fit tested as given on its own rows is 
 """
 
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from torchstein._support.checks import float_tensor
+from torchstein._support.checks import check_shape, float_tensor
+from torchstein.data.states import show
+from torchstein.data.table import are_named, site_names
 from torchstein.files.graphical import pgmpy_model
 from torchstein.files.imports import mark_fitted, require, site_numbers
 from torchstein.models.factor_graph.model import FactorGraph
@@ -112,12 +116,24 @@ def from_coniii(
 
 
 def from_isingfit(
-    weiadj: Any, thresholds: Any, *, names: Iterable[str] | None = None, fitted: bool = True
+    weiadj: Any,
+    thresholds: Any,
+    *,
+    responses: tuple[float, float] | None = None,
+    names: Iterable[str] | None = None,
+    fitted: bool = True,
 ) -> Ising:
-    """log p(y) = ½ yᵀWy + tᵀy on 0/1, from IsingFit's ``weiadj`` and ``thresholds``.
+    """log p(y) = ½ yᵀWy + tᵀy, from IsingFit's ``weiadj`` and ``thresholds``.
 
-    bootnet calls them ``graph`` and ``intercepts``. A DataFrame's columns name the sites, and
-    labelled rows and thresholds are matched to them.
+    Args:
+        weiadj: W, which bootnet calls ``graph``. A DataFrame's columns name the sites, and
+            labelled rows and thresholds are matched to them.
+        thresholds: t, which bootnet calls ``intercepts``. IsingFit gives up on a node that hardly
+            varies, and makes its threshold infinite. A named node of that kind is left out.
+        responses: The two values of y that the numbers are for: (0, 1) from IsingFit itself, and
+            the data's own from bootnet. By default 0 and 1, and other numbers in rows are refused.
+        names: The names of the sites.
+        fitted: Whether the numbers were fitted to data.
 
     >>> from_isingfit([[0, 2], [2, 0]], [-1, -1]).prob_one([[0, 1]]).detach()
     tensor([[0.7311, 0.2689]])
@@ -126,9 +142,29 @@ def from_isingfit(
         order = list(weiadj.columns)
         names = map(str, order) if names is None else names
         weiadj, thresholds = (_in_order(table, order) for table in (weiadj, thresholds))
-    thresholds = float_tensor(thresholds, "thresholds").flatten()
-    model = Ising.from_binary(weiadj, thresholds, names=names)
-    return mark_fitted(model, "IsingFit") if fitted else model
+    values = [0, 1] if responses is None else float_tensor(responses, "responses").tolist()
+    if np.shape(values) != (2,) or values[0] == values[1]:
+        raise ValueError(f"responses must be two different numbers, not {responses!r}")
+    thresholds = thresholds.detach().cpu() if isinstance(thresholds, Tensor) else thresholds
+    given = np.asarray(thresholds, np.float64).flatten()
+    weights = float_tensor(weiadj, "weiadj")
+    check_shape(weights, "weiadj", (len(given), len(given)))
+    sites, kept = site_names(names, len(given)), np.flatnonzero(~np.isinf(given))
+    if lost := [name for name, value in zip(sites, given, strict=True) if np.isinf(value)]:
+        reason = f"IsingFit could not fit {show(lost)}, whose threshold is infinite"
+        if not are_named(sites):
+            raise ValueError(f"{reason}; give names=, and the model will be of the other nodes")
+        warnings.warn(f"{reason}, so the model is of the other nodes", stacklevel=2)
+    # With y = low + step·x, this is a law of x in {0, 1}.
+    weights, low, step = weights[kept][:, kept], min(values), max(values) - min(values)
+    model = Ising.from_binary(
+        step**2 * weights,
+        step * (weights.new_tensor(given[kept]) + low * weights.sum(1)),
+        names=[sites[site] for site in kept],
+        states=sorted(values),
+    )
+    coding = "assumed" if responses is None else ""
+    return mark_fitted(model, "IsingFit", coding) if fitted else model
 
 
 def _in_order(table: Any, labels: list[Any]) -> Any:

@@ -151,7 +151,8 @@ class Model(nn.Module, ABC):
 
     def encode(self, x: Any) -> Data:
         """Users' rows as checked ``Data``, in this model's sites and states and on its device."""
-        return conform(x, self.names, self.states).to(self.device)
+        coding = self.recipe.coding if self.recipe else ""
+        return conform(x, self.names, self.states, coding).to(self.device)
 
     def complete_codes(self, x: Any) -> Tensor:
         """The codes of rows that must have no missing value."""

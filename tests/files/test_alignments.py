@@ -50,7 +50,7 @@ def test_without_the_gap(read):
 
 
 def test_a_focus_sequence_numbers_the_sites(read):
-    assert read(">P1/24-28\nmKL.vE\n>b\n.KIa.E\n", "x.a2m").names == ("25", "26", "28")
+    assert read(">P1/24-28\nmKL.vE\n>b\n.KIa.E\n", "x.a2m").names == ("25", "26", "29")
 
 
 @pytest.mark.parametrize("identity", [0.5, 0.8, 0.9, 1.0])
@@ -97,3 +97,45 @@ def test_pf00014(shared):
     neighbours = ((data.codes == data.codes[5000]).sum(1) >= 43).sum()
     assert data.weights[5000] == 1 / int(neighbours)
     assert len(data.groups.unique()) == 4123
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ACDE\n-CXW\n",
+        "\r\nacde \r\n-cxw\r\n\r\n",
+        ">a\nACDE\n>b\n-CXW\n",
+        "CLUSTAL W (1.83)\n\n\na    AC\nb    -C\n      *\n\na    DE\nb    XW\n",
+    ],
+)
+def test_aln_files(read, content):
+    data = read(content, "x.aln")
+    assert (letters(data), data.names) == (["ACDE", "-C?W"], ("1", "2", "3", "4"))
+    assert data.states[0] == tuple(PROTEIN)
+
+
+def test_a_ragged_aln_file_names_its_line(read):
+    with pytest.raises(ValueError, match="'line 3' has 3 columns"):
+        read("ACDE\n\nACD\n", "x.aln")
+
+
+@pytest.mark.parametrize("name", ["x.fasta", "x.a2m"])
+@pytest.mark.parametrize("states", [".ACGU", "-ACGT"])
+def test_a_dot_is_a_gap_and_t_is_u(read, name, states):
+    content, expected = ">a\nA.GU\n>b\n.CGU\n", [[1, 0, 3, 4], [0, 2, 3, 4]]
+    assert read(content, name, states=states).codes.tolist() == expected
+    model = ts.Independent(torch.zeros(4, 5), states=states)
+    assert model.encode(read(content, name)).codes.tolist() == expected
+    assert model.encode(["A.GU", ".CGU"]).codes.tolist() == expected
+
+
+def test_an_alignment_of_spins(read):
+    data = read(">a\n011\n>b\n100\n", "x.fasta")
+    assert (data.states[0], data.codes.tolist()) == ((0, 1), [[0, 1, 1], [1, 0, 0]])
+
+
+def test_alignments_of_one_family_match_however_they_are_numbered(read):
+    first, second = (read(f">P/{k}-{k + 2}\nKLE\n>b/1-2\n-WE\n", "x.a2m") for k in (24, 25))
+    model = ts.Independent(torch.zeros(3, 21), names=first.names, states=PROTEIN)
+    assert torch.equal(model.encode(second).codes, first.codes)
+    assert read(">P/24-26\nKLE\n>b/1-2\n-WE\n", "x.fasta").names == ("1", "2", "3")

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import itertools
 import json
@@ -179,3 +180,97 @@ def test_a_mutated_file_gives_a_model_or_a_message(write, content, edits):
     else:
         assert not any(parameter.isnan().any() for parameter in model.parameters())
         assert model.all_logits(torch.zeros(1, model.n_sites).long()).shape[1] == model.n_sites
+
+
+# A site's number is its column in the file, counted from the start in the focus's title.
+@pytest.mark.parametrize(
+    ("name", "content", "numbers", "options"),
+    [
+        ("x.a2m", ">Q/2-4\nK-LE--\n>b/1-6\nRAIDGG\n", [2, 4, 5], {}),
+        ("x.fasta", ">Q/2-4\nK-LE--\n>b\nRAIDGG\n", [2, 4, 5], {}),
+        ("x.a2m", ">Q/24-27\nmK..LE\n>b\n.RagID\n", [25, 28, 29], {}),
+        ("x.fasta", ">Q\nK-LE\n>b\nRAID\n", [1, 3, 4], {}),
+        ("x.fasta", ">Q/2-4\nK-LE--\n>b/1-6\nRAIDGG\n", [2, 4, 5], {"focus": "Q"}),
+        ("x.a2m", ">b/2-6\nRaAID\n>Q\nK.-LE\n", [1, 4, 5], {"focus": "Q"}),
+    ],
+)
+def test_a_focused_plmc_model_lines_up_or_says_how(write, read, name, content, numbers, options):
+    model = ts.load(write(plmc(PROTEIN, numbers), "model"))
+    rows = model.decode(model.encode(read(content, name, **options)).codes)
+    assert sorted(map("".join, rows)) == ["KLE", "RID"]
+    if options:
+        with pytest.raises(ValueError, match="focus="):
+            model.encode(read(content, name))
+
+
+def test_adabmdca_spins(write):
+    model = ts.load(write("J 0 1 0.5\nh 1 -0.2\nh 0 0.1\n"))
+    weights = [np.exp(0.5 * s * t + 0.1 * s - 0.2 * t) for s in (-1, 1) for t in (-1, 1)]
+    np.testing.assert_allclose(ts.exact.probabilities(model), weights / np.sum(weights), 1e-6)
+    assert model.states[0] == (0, 1)
+    with pytest.raises(ValueError, match="one line 'h i v' for each"):
+        ts.load(write("h 1 0.1\n"))
+
+
+def test_a_numbered_adabmdca_model_takes_numbers_and_bases(write, tmp_path):
+    model = ts.load(write("".join(f"h {i} {a} 0\n" for i in range(3) for a in range(5))))
+    ts.save(model, tmp_path / "saved")
+    for rows in ([[0, 1, 4]], ["-AT"], ["-AU"]):
+        assert ts.load(tmp_path / "saved").encode(rows).codes.tolist() == [[0, 1, 4]]
+
+
+@pytest.mark.parametrize("writer", ["UAIWriter", "BIFWriter"])
+def test_the_bayesian_networks_that_pgmpy_writes(write, writer):
+    readwrite = pytest.importorskip("pgmpy.readwrite")
+    from pgmpy.models import DiscreteBayesianNetwork
+
+    sizes = {"a": 2, "b": 3, "c": 4}
+    network = DiscreteBayesianNetwork(["ab", "cb", "ac"])
+    network.get_random_cpds(sizes, inplace=True, seed=0)
+    model = ts.load(write(str(getattr(readwrite, writer)(network))))
+    rows = itertools.product(*map(range, sizes.values()))
+    expected = [network.get_state_probability(dict(zip("abc", row, strict=True))) for row in rows]
+    np.testing.assert_allclose(ts.exact.probabilities(model), expected, 1e-6)
+    assert (type(model), model.states[2]) == (ts.BayesianNetwork, (0, 1, 2, 3))
+
+
+def test_a_bayes_file_of_mere_potentials_is_refused(write):
+    with pytest.raises(ValueError, match=r"table 1 sums to 1\.4.*MARKOV"):
+        ts.load(write(BAYES.replace(".5 .5", ".5 .9")))
+
+
+BIF = """// Rain
+network n { }
+variable rain { type discrete [ 2 ] { no, yes }; }
+variable wet {
+  type discrete [ 2 ] { dry, wet };
+}\t
+probability ( rain ) {
+  table 0.8, 0.2;
+}
+probability ( wet | rain ) {
+  (yes) 0.0, 1.0;
+  (no) 0.75, 0.25;
+}"""
+
+
+def test_bif_files(write):
+    pytest.importorskip("pgmpy")
+    model = ts.load(write(BIF.replace("\n", "\r\n")))
+    assert model.parents == {"rain": (), "wet": ("rain",)}
+    np.testing.assert_allclose(ts.exact.probabilities(model), [0.6, 0.2, 0, 0.2])
+    for old, new, message in [("(yes)", "default", "default"), ("(yes) 0.0, 1.0;", "", "sum to 0")]:
+        with pytest.raises(ValueError, match=message):
+            ts.load(write(BIF.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("dry", "{}"), ("0.8", "{}"), ("2", "{}"), ("  type", "property x = {};\n type")],
+)
+def test_code_in_a_bif_file_is_not_run(write, tmp_path, monkeypatch, old, new):
+    pytest.importorskip("pgmpy")
+    monkeypatch.chdir(tmp_path)
+    with contextlib.suppress(ValueError):
+        ts.load(write(BIF.replace(old, new.format("__import__('os').mkdir('ran')"))))
+    assert not (tmp_path / "ran").exists()

@@ -13,7 +13,8 @@ PATH = [[0, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]
         ("g.csv", ",id,n,y,Al\nid,0,1,0,0\nn,1,0,1,0\ny,0,1,0,0\nAl,0,0,0,0\n"),
         ("g.csv", "who,id,n,y,Al\nAl,0,0,0,0\ny,0,1,0,0\nid,0,1,0,0\nn,1,0,1,0\n"),
         ("g.adj", "id n y Al\nid - 1 0 0\nn 1 - 1 0\ny 0 1 - 0\nAl 0 0 0 -\n"),
-        ("g.edges", "# friends\nid n\ny n\nn id\nAl\n"),
+        ("g.edges", "# friends\nid n\ny n\nn id\nn y\nAl\n"),
+        ("g.edges", "# a, b\nid\nn\ny\nAl\nid n {'a': 1, 'b': 2}\ny n\n"),
         ("g.csv", "Source,Target,Weight\nid,n,2\nn,y,1\ny,Al,0\n"),
     ],
 )
@@ -50,3 +51,80 @@ def test_numbered_nodes(read):
 def test_bad_networks_get_a_message(read, name, content, message):
     with pytest.raises(ValueError, match=message):
         read(content, name)
+
+
+WRITERS = {
+    "g.net": nx.write_pajek,
+    "g.gml": nx.write_gml,
+    "g.graphml": nx.write_graphml,
+    "g.gexf": nx.write_gexf,
+    "g.adjlist": nx.write_adjlist,
+}
+
+
+def ties(data):
+    return {frozenset((data.names[i], data.names[j])) for i, j in data.codes.nonzero().tolist()}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_graph_formats(tmp_path, name):
+    graph = nx.florentine_families_graph()
+    graph.add_node("Pucci")
+    WRITERS[name](graph, path := tmp_path / name)
+    found = [ts.read(path), ts.read(path, format="edges")]
+    path = path.rename(tmp_path / "unnamed.txt")
+    if name == "g.adjlist":
+        with pytest.raises(ValueError, match="format='adjlist'"):
+            ts.read(path, format="edges")
+    else:
+        found.append(ts.read(path))
+    for data in found:
+        assert (set(data.names), ties(data)) == (set(graph), set(map(frozenset, graph.edges)))
+        assert data.codes.equal(data.codes.T)
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "g.edges"])
+def test_a_directed_network_needs_a_rule(tmp_path, name):
+    WRITERS.get(name, nx.write_edgelist)(nx.DiGraph(["ab", "ba", "bc", "dc"]), tmp_path / name)
+    with pytest.raises(ValueError, match=r"2 of its 4 arcs, such as 'b' → 'c'.*symmetrise="):
+        ts.read(tmp_path / name)
+    for rule, expected in [("either", ["ab", "bc", "cd"]), ("both", ["ab"])]:
+        assert ties(ts.read(tmp_path / name, symmetrise=rule)) == set(map(frozenset, expected))
+
+
+def test_a_matrix_is_symmetrised_as_far_as_it_is_known(read):
+    content = "0 1 NA\n0 0 NA\n1 0 0\n"
+    either, both = (read(content, "g.adj", symmetrise=rule).codes for rule in ("either", "both"))
+    assert either.tolist() == [[0, 1, 1], [1, 0, -1], [1, -1, 0]]
+    assert both.tolist() == [[0, 0, -1], [0, 0, 0], [-1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "*Vertices 4\n*Edges\n1 2\n3 2 1.5\n3 4 0\n",
+        '% a path\n*Vertices 4\n1 "x"\n2 "x"\n*Arcs\n*Edges\n1 2\n2 3\n',
+        "*Network p\n*Vertices 4\n*Edges\n1 2\n*Arcs\n2 3\n3 2\n",
+        "*vertices 4\n*Edgeslist\n2 1 3\n",
+        "*Vertices 4\n*Matrix\n0 1.0 0 0\n1 0 2 0\n0 0.5 0 0\n0 0 0 0\n",
+    ],
+)
+def test_the_layouts_of_pajek(read, content):
+    data = read(content, "g.net")
+    assert (data.names, data.codes.tolist()) == (("1", "2", "3", "4"), PATH)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("*Vertices 2\n*Edges\n1 3\n", {}, "none is '3'"),
+        ("*Vertices 2\n*Edges\n1 1\n", {}, "to itself"),
+        ("*Vertices 2\n*Arcs\n1 2\n", {}, "directed"),
+        ("*Vertices 2000000000\n", {}, "too many"),
+        ("*Vertices 2\n*Vertices 2\n", {}, "one network"),
+        ("*Vertices 2\n", {"symmetrise": "yes"}, "'either' or 'both'"),
+    ],
+)
+def test_bad_pajek_files_get_a_message(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, "g.net", **options)

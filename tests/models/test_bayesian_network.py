@@ -51,6 +51,14 @@ def test_the_fit_is_the_conditional_frequencies(device):
         np.testing.assert_allclose(table.exp().detach().cpu(), expected, atol=2e-3)
 
 
+def test_a_rare_state_stays_rare_under_many_parents():
+    rare = torch.tensor([0.999, 0.001]).expand(8, 8, 2).tolist()
+    truth = network([((0,), [1 / 8] * 8), ((1,), [1 / 8] * 8), ((0, 1, 2), rare)], (8, 8, 2))
+    assert (
+        ts.sample(ts.fit(truth, ts.sample(truth, 3000, rng=0)), 20_000, rng=1)[:, 2].mean() < 0.004
+    )
+
+
 def test_the_family_test_finds_parents_that_are_not_independent():
     logs = [(scope, torch.tensor(table).log()) for scope, table in LAWS]
     rows = ts.sample(ts.FactorGraph(SIZES, [*logs, ((0, 2), torch.eye(2))]), 600, rng=0)

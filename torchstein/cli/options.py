@@ -65,6 +65,8 @@ class Reading:
         float | None, _reading("Sequences this alike share their weight; 0 is off.", "SHARE")
     ] = None
     gap: Annotated[bool | None, _reading("Whether a gap is a state, or missing.")] = None
+    focus: Annotated[str | None, _reading("The sequence that numbers the sites.", "NAME")] = None
+    symmetrise: Annotated[str | None, _reading("Ties from arcs: either or both.", "RULE")] = None
     format: Annotated[str | None, _reading("In place of the file's suffix.", "NAME")] = None
 
     def keywords(self) -> dict[str, Any]:
@@ -102,7 +104,8 @@ class Fitting:
     lr: Annotated[float | None, _fitting("The minibatches' learning rate.", "X")] = None
     n_hidden: Annotated[int | None, _fitting("rbm: hidden units.", "N", min=1)] = None
     scopes: Annotated[
-        list[str] | None, _fitting("factorgraph: one factor's columns; repeat.", "A,B,C", "--scope")
+        list[str] | None,
+        _fitting("One factor's columns, a child last; repeat.", "A,B,C", "--scope"),
     ] = None
     terms: Annotated[list[str] | None, _fitting("ergm: such as edges,triangles.", "A,B")] = None
     attributes: Annotated[

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torchstein.data import conventions
+from torchstein.data import conventions, imported
 from torchstein.data.containers import as_seen, check_shape, unwrap
 from torchstein.data.recoding import relabel, translate, without_unseen
 from torchstein.data.states import (
@@ -98,7 +98,9 @@ def settle(seen: Data, states: Any = None, *, truths: bool = False) -> Data:
     return replace(_recode(seen, target, "the table"), ordered=ordered)
 
 
-def conform(table: Any, names: tuple[str, ...], states: tuple[States, ...]) -> Data:
+def conform(
+    table: Any, names: tuple[str, ...], states: tuple[States, ...], coding: str = ""
+) -> Data:
     """``table`` in a model's column order and states. Named columns are matched by name."""
     if isinstance(table, Data) and table.names == names and table.states == states:
         check_shape(table.shape)
@@ -106,7 +108,7 @@ def conform(table: Any, names: tuple[str, ...], states: tuple[States, ...]) -> D
     table, counts = unwrap(table)
     if hasattr(table, "columns") and _go_by_name(columns := list(map(str, table.columns)), names):
         table = table.iloc[:, _match(columns, names)]
-    data = as_seen(table)
+    data = imported.lined_up(as_seen(table), names, states, coding)
     if are_named(data.names) and _go_by_name(data.names, names):
         data = data.select(_match(data.names, names))
     if data.n_sites != len(names):
@@ -116,6 +118,7 @@ def conform(table: Any, names: tuple[str, ...], states: tuple[States, ...]) -> D
     if are_named(names):
         data = replace(data, names=names)
     data = replace(conventions.with_marks_among(data, states), marks=None)
+    data = imported.respelled(data, states, coding)
     return _recode(data, states, "the model", _holds_truths(table)).repeated(counts)
 
 

@@ -18,6 +18,7 @@ class Recipe:
         sketch: Their ``row_sketch``, by which most of them are known again.
         n_rows: The number of training rows.
         report: What the fit found out, such as the penalty that it chose.
+        coding: How the tool writes its rows, where that matters; ``imported`` lists the ways.
     """
 
     parameters: str
@@ -27,3 +28,4 @@ class Recipe:
     n_rows: int = 0
     report: dict[str, Any] = field(default_factory=dict)
     sketch: list[int] = field(default_factory=list, repr=False)
+    coding: str = ""

@@ -1,7 +1,10 @@
 """Alignments of proteins, RNA and DNA, and which of their sequences are relatives."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from io import StringIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +13,7 @@ from torchstein._support import limits
 from torchstein._support.progress import progress
 from torchstein._support.wording import count
 from torchstein.data.encoding import as_data
+from torchstein.data.imported import twins
 from torchstein.data.states import GAP, per_site
 from torchstein.data.table import MISSING, Data
 from torchstein.files.options import Options
@@ -25,6 +29,11 @@ USUAL_IDENTITY = 0.8
 SHORTEST_REWEIGHTED = 30
 
 
+def as_states(alphabet: Sequence[str]) -> list[Any]:
+    """An alphabet of digits stands for numbers, as it does in a data file."""
+    return list(map(int, alphabet)) if all(map(str.isdecimal, alphabet)) else list(alphabet)
+
+
 def read_fasta(source: Source, options: Options) -> Data:
     """FASTA, A2M or A3M. The last two mark insertions by lower case and dots."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
@@ -35,11 +44,30 @@ def read_fasta(source: Source, options: Options) -> Data:
         raise ValueError("it holds no sequence; each starts with a line that begins with '>'")
     titles = [title for title, _ in records]
     sequences = ["".join(sequence.split()) for _, sequence in records]
-    numbers = None
-    if options.format == "a2m" or _marks_insertions(sequences):
-        numbers = _residue_numbers(titles[0], sequences[0])
+    inserts = _marks_insertions(sequences, options.format == "a2m")
+    numbers = _focus_numbers(titles, sequences, inserts, options.focus)
+    if inserts:
         sequences = [sequence.translate(_INSERTIONS) for sequence in sequences]
     return _from_letters(_letters(titles, sequences), numbers, options)
+
+
+def read_aln(source: Source, options: Options) -> Data:
+    """A sequence on each line, as PSICOV and CCMpred take them, or Clustal's blocks."""
+    from Bio import Align
+
+    with source.text(options.encoding) as text:
+        lines = [(number, line.strip()) for number, line in enumerate(text, 1) if line.strip()]
+    if not lines or lines[0][1].startswith(">"):
+        return read_fasta(source, options)
+    if len(lines[0][1].split()) == 1:
+        titles, sequences = [f"line {k}" for k, _ in lines], [line for _, line in lines]
+    else:
+        with source.text(options.encoding) as text:
+            # The parser insists on a whole line of consensus marks, which editors trim.
+            kept = (line for line in text if line.isspace() or line.strip(" *:.\n"))
+            alignment = Align.read(StringIO("".join(kept)), "clustal")
+        titles, sequences = [r.id for r in alignment.sequences], list(alignment)
+    return _from_letters(_letters(titles, sequences), None, options)
 
 
 def read_stockholm(source: Source, options: Options) -> Data:
@@ -63,21 +91,37 @@ def _cases(letters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(lower), np.asarray(upper)
 
 
-def _marks_insertions(sequences: list[str]) -> bool:
-    """Whether a FASTA file is an A2M file by another name."""
+def _marks_insertions(sequences: list[str], declared: bool) -> bool:
+    """Whether lower case and dots are insertions. In some files a dot is the gap, as in Rfam's."""
+    lengths = {len(sequence.translate(_INSERTIONS)) for sequence in sequences}
     if len(set(map(len, sequences))) > 1:
-        lengths = {len(sequence.translate(_INSERTIONS)) for sequence in sequences}
-        return len(lengths) == 1 and lengths != {0}
-    lower, upper = _cases(_letters([], sequences))
+        return declared or (len(lengths) == 1 and lengths != {0})
+    letters = _letters([], sequences)
+    lower, upper = _cases(letters)
+    if declared:
+        return bool(lower.any() or not (upper & (letters == ord(".")).any(0)).any())
     return bool(lower.any() and upper.any() and not (lower & upper).any())
 
 
-def _residue_numbers(title: str, focus: str) -> list[int] | None:
-    """The sites' places in a first sequence such as P12345/24-286, as plmc numbers them."""
-    span, residues = re.match(r"\S+/(\d+)-(\d+)", title), focus.replace(".", "")
-    if not span or GAP in residues or int(span[2]) - int(span[1]) + 1 != len(residues):
-        return None
-    return [k for k, residue in enumerate(residues, int(span[1])) if not residue.islower()]
+def _focus_numbers(
+    titles: list[str], sequences: list[str], inserts: bool, focus: str | None
+) -> list[int] | None:
+    """The sites' numbers as ``plmc -f`` gives them: a column's place, from the focus's start.
+
+    A title such as P12345/24-286 starts at 24. Gaps and insertions take up a number too.
+    """
+    spans = [re.match(r"\S+?/(\d+)-\d+", title) for title in titles]
+    if focus is not None:
+        row = next((k for k, title in enumerate(titles) if title.startswith(focus)), None)
+        if row is None:
+            raise ValueError(f"no sequence has a title that starts with focus={focus!r}")
+    elif spans[0] and (inserts or not all(spans)):
+        row = 0
+    else:
+        return None  # In a family's plain alignment every title has a span, and none stands out.
+    start = int(span[1]) if (span := spans[row]) else 1
+    columns = enumerate(sequences[row], start)
+    return [k for k, letter in columns if not inserts or letter.translate(_INSERTIONS)]
 
 
 def _letters(titles: list[str], sequences: list[str]) -> np.ndarray:
@@ -101,13 +145,15 @@ def _from_letters(letters: np.ndarray, numbers: list[int] | None, options: Optio
     tidy = np.frombuffer(bytes(range(256)).upper().replace(b".", b"-").replace(b"~", b"-"), "u1")
     letters = tidy[letters]
     alphabet, unknown = _alphabet(letters)
-    if alphabet != PROTEIN:
+    if alphabet in (DNA, RNA):
         letters[(letters == ord("T")) | (letters == ord("U"))] = ord(alphabet[-1])
     if options.states is not None:
         alphabet = "".join(map(str, per_site(options.states, 1)[0]))
-    alphabet = alphabet if options.gap else alphabet.replace(GAP, "")
+    alphabet = alphabet if options.gap else alphabet.replace(GAP, "").replace(".", "")
     lookup = np.full(256, MISSING - 1, np.int8)
     lookup[list((unknown + GAP).encode())] = MISSING
+    for letter, twin in twins(tuple(alphabet)).items():
+        lookup[ord(letter)] = alphabet.index(twin)
     lookup[list(alphabet.upper().encode())] = range(len(alphabet))
     lookup[[ord(mark) for mark in map(str, options.missing) if len(mark) == 1]] = MISSING
     codes = lookup[letters][:, roles.sites]
@@ -117,7 +163,7 @@ def _from_letters(letters: np.ndarray, numbers: list[int] | None, options: Optio
             f"sequence {row} has {chr(letters[row, roles.sites[site]])!r} in column "
             f"{roles.site_names[site]!r}, which is not in the alphabet {alphabet}; give states="
         )
-    states, ordered = (tuple(alphabet),) * len(roles.sites), (True,) * len(roles.sites)
+    states, ordered = (tuple(as_states(alphabet)),) * len(roles.sites), (True,) * len(roles.sites)
     data = as_data(Data(torch.from_numpy(codes).contiguous(), roles.site_names, states, ordered))
     identity = options.reweight
     if identity is None or identity is True:
@@ -142,6 +188,8 @@ def _alphabet(letters: np.ndarray) -> tuple[str, str]:
     def share(kinds: str) -> float:
         return counts[list(set(kinds.encode()))].sum() / max(1, letters.size - counts[ord(GAP)])
 
+    if share("01") == 1:
+        return "01", ""
     if share("ACGTU" + _UNKNOWN_BASES) < 1 or share("ACGTUN") < 0.9:
         return PROTEIN, _UNKNOWN_RESIDUES
     return RNA if share("U") > share("T") else DNA, _UNKNOWN_BASES

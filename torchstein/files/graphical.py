@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from torchstein.data.states import show
-from torchstein.files.imports import as_states, require, site_numbers
+from torchstein.files.alignments import as_states
+from torchstein.files.imports import require, site_numbers
 from torchstein.files.source import Source
 from torchstein.model import Model
 from torchstein.models.factor_graph.bayesian import ROUNDING, BayesianNetwork, worst_total

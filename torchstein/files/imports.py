@@ -10,17 +10,18 @@ import numpy as np
 from torchstein._support import limits
 from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.recipe import Recipe
-from torchstein.files.alignments import PROTEIN, RNA
+from torchstein.files.alignments import PROTEIN, RNA, as_states
 from torchstein.files.source import Source
 from torchstein.model import Model
+from torchstein.models.pairwise.ising import Ising
 from torchstein.models.pairwise.potts import Potts
 
 Imported = TypeVar("Imported", bound=Model)
 
 
-def mark_fitted(model: Imported, tool: str) -> Imported:
+def mark_fitted(model: Imported, tool: str, coding: str = "") -> Imported:
     """The model, with the record that another tool fitted it to rows that are not known."""
-    model.recipe = Recipe(parameters=parameter_fingerprint(model), tool=tool)
+    model.recipe = Recipe(parameters=parameter_fingerprint(model), tool=tool, coding=coding)
     return model
 
 
@@ -63,28 +64,61 @@ def load_plmc(source: Source) -> Model:
         names=map(str, section("<i4", numbers_at, d)),
         states=as_states(list(map(chr, section("u1", 40, q)))),
     )
-    return mark_fitted(model, "plmc")
+    return mark_fitted(model, "plmc", "focus")
 
 
 def load_adabmdca(source: Source) -> Model:
-    """Lines ``J i j a b v`` and ``h i a v``. A coupling that is left out is zero."""
+    """Lines ``J i j a b v`` and ``h i a v``, or for spins ``J i j v`` and ``h i v``.
+
+    A coupling that is left out is zero.
+    """
     field_lines: list[str] = []
 
     def coupling_lines(text: Iterable[str]) -> Iterator[str]:
-        yield "J 0 0 - - 0"  # loadtxt warns if it gets no line, and a model may have no coupling.
+        # loadtxt warns if it gets no line, and a model may have no coupling.
+        yield "J 0 0 0" if spins else "J 0 0 - - 0"
         for number, line in enumerate(map(str.strip, text), 1):
             if line.startswith(("J ", "J\t")):
                 yield line
             elif line.startswith(("h ", "h\t")):
                 field_lines.append(line)
             elif line:
-                raise ValueError(f"line {number} is neither 'J i j a b v' nor 'h i a v'")
+                raise ValueError(f"line {number} is neither {pair_form!r} nor {field_form!r}")
 
-    with source.path.open(encoding="utf-8-sig", errors="replace") as text:
-        pairs = _records(coupling_lines(text), "J i j a b v")[1:]
+    with source.text() as text:
+        first = next(filter(None, map(str.split, text)))
+    spins = (first[0], len(first)) in (("J", 4), ("h", 3))
+    pair_form, field_form = ("J i j v", "h i v") if spins else ("J i j a b v", "h i a v")
+    with source.text() as text:
+        pairs = _records(coupling_lines(text), pair_form)[1:]
     if not field_lines:
-        raise ValueError("it has no line 'h i a v'; is it cut short?")
-    h = _records(field_lines, "h i a v")
+        raise ValueError(f"it has no line {field_form!r}; is it cut short?")
+    h = _records(field_lines, field_form)
+    i, j, d = pairs["i"].astype(np.int64), pairs["j"].astype(np.int64), int(h["i"].max()) + 1
+    if len(outside := pairs[(np.minimum(i, j) < 0) | (np.maximum(i, j) >= d)]):
+        raise ValueError(
+            f"it couples sites {outside['i'][0]} and {outside['j'][0]}, but has fields for "
+            f"only {d} sites; is it cut short?"
+        )
+    return _adabmdca_spins(pairs, h) if spins else _adabmdca_potts(pairs, h)
+
+
+def _adabmdca_spins(pairs: np.ndarray, h: np.ndarray) -> Model:
+    """Its alignments hold 0 and 1, and its parameters are for -1 and +1."""
+    order = h["i"].argsort()
+    if not np.array_equal(h["i"][order], range(len(h))):
+        raise ValueError("it needs one line 'h i v' for each site; is it cut short?")
+    model = Ising(
+        pairs["v"],
+        h["v"][order],
+        edges=np.stack([pairs["i"], pairs["j"]], 1),
+        names=map(str, range(1, len(h) + 1)),
+        states=(0, 1),
+    )
+    return mark_fitted(model, "adabmDCA")
+
+
+def _adabmdca_potts(pairs: np.ndarray, h: np.ndarray) -> Model:
     letters = list(dict.fromkeys(h["a"].tolist()))
     if all(map(bytes.isdigit, letters)):
         letters.sort(key=int)
@@ -103,11 +137,6 @@ def load_adabmdca(source: Source) -> Model:
     fields = h["v"][slots.argsort()].reshape(d, q)
 
     i, j = pairs["i"].astype(np.int64), pairs["j"].astype(np.int64)
-    if len(outside := pairs[(np.minimum(i, j) < 0) | (np.maximum(i, j) >= d)]):
-        raise ValueError(
-            f"it couples sites {outside['i'][0]} and {outside['j'][0]}, but has fields for "
-            f"only {d} sites; is it cut short?"
-        )
     a, b = codes(pairs["a"]), codes(pairs["b"])
     keys, edge = np.unique(np.minimum(i, j) * d + np.maximum(i, j), return_inverse=True)
     limits.check_unpacked(4 * len(keys) * q * q)
@@ -126,7 +155,7 @@ def load_adabmdca(source: Source) -> Model:
         names=map(str, range(1, d + 1)),
         states=usual[q] if numbered and q in usual else as_states(alphabet),
     )
-    return mark_fitted(model, "adabmDCA")
+    return mark_fitted(model, "adabmDCA", "positions" if numbered else "")
 
 
 def _records(lines: Iterable[str], form: str) -> np.ndarray:
@@ -136,8 +165,3 @@ def _records(lines: Iterable[str], form: str) -> np.ndarray:
         return np.loadtxt(lines, dtype, comments=None, ndmin=1)
     except ValueError as error:
         raise ValueError(f"expected lines {form!r}: {str(error).partition(';')[0]}") from None
-
-
-def as_states(alphabet: list[str]) -> list[Any]:
-    """An alphabet of digits stands for numbers, as it does in a data file."""
-    return list(map(int, alphabet)) if all(map(str.isdecimal, alphabet)) else alphabet

@@ -1,14 +1,18 @@
 """One network, as its adjacency matrix: a row and a column for each node."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
+from typing import TextIO
 
 import numpy as np
+import torch
 
-from torchstein._support import limits
 from torchstein.data.encoding import as_data
 from torchstein.data.states import fold
 from torchstein.data.table import Data
+from torchstein.files import graphs
 from torchstein.files.labels import from_text, parse
 from torchstein.files.options import Options
 from torchstein.files.source import Source
@@ -30,20 +34,26 @@ def read_adjacency(source: Source, options: Options) -> Data:
         raise ValueError(f"an adjacency matrix is square, but this one has shape {data.shape}")
     data = as_data(data, states=(0, 1))
     data.codes.diagonal().clamp_(min=0)
-    return data
+    if options.symmetrise is None:
+        return data
+    return replace(data, codes=torch.from_numpy(_symmetrised(data.codes.numpy(), options)))
 
 
 def read_edges(source: Source, options: Options) -> Data:
-    """Undirected edges, a pair of nodes on each line. A node alone on its line has no edge."""
+    """A pair of nodes on each line. A node alone on its line has no edge."""
+    head = source.head(2**12)
+    for name, (_, suffixes, start) in graphs.FORMATS.items():
+        if source.suffix in suffixes.split() or (start and re.match(start, head)):
+            return read_graph(source, replace(options, format=name))
     with source.text(options.encoding) as text:
         rows = (
             (number, [cell for cell in map(from_text, row) if cell])
-            for number, row in text_rows(text, options.separator)
+            for number, row in text_rows(text, options.separator or _separator(text))
             if "".join(row).strip() and not row[0].lstrip().startswith(("#", "%"))
         )
         first = next(rows, (0, []))
-        nodes = dict.fromkeys(map(str, options.columns or ()))
-        edges = set()
+        nodes: dict[str, None] = {}
+        arcs, extras, lengths = set(), set(), set()
         header = options.header
         if header is None:
             header = tuple(map(fold, first[1][:2])) in EDGE_HEADERS
@@ -51,19 +61,75 @@ def read_edges(source: Source, options: Options) -> Data:
             if len(row) > 1 and row[0] == row[1]:
                 raise ValueError(f"line {number} joins the node {row[0]!r} to itself")
             nodes.update(dict.fromkeys(row[:2]))
-            if len(nodes) ** 2 > limits.MAX_CELLS:
-                raise ValueError(f"{len(nodes):,} nodes or more are too many for one matrix")
+            graphs.check_nodes(len(nodes))
             if len(row) == 2 or (len(row) > 2 and parse(row[2]) != 0):
-                edges.add((row[0], row[1]))
-    names = list(nodes)
+                arcs.add((row[0], row[1]))
+            extras.update(row[2:])
+            lengths.add(len(row))
+    names = list(dict.fromkeys([*map(str, options.columns or ()), *nodes]))
     words = [name for name in names if not name.isdecimal()]
     if options.header is None and words and words == first[1][:2] and len(names) > 2:
         return read_edges(source, replace(options, header=True))
-    if not words and options.columns is None:
+    if not header and len(lengths - {1}) > 1 and max(lengths) > 3 and extras <= nodes.keys():
+        raise ValueError("its lines list a node and all of its neighbours; give format='adjlist'")
+    data = _network(names, arcs, False, options)
+    note = f"the edge list names {len(names):,} nodes; a node without edges needs a line of its own"
+    return replace(data, notes=(note, *data.notes))
+
+
+def _separator(text: TextIO) -> str:
+    """The mark on most lines, or else a space. Lone nodes leave a list no one width to go by."""
+    start = text.tell()
+    # Comments, quoted names and networkx's dicts of attributes may hold any mark.
+    lines = re.sub(r'(?m)^\s*[#%].*|"[^"\n]*"|\{.*', "", text.read(2**16)).splitlines()
+    text.seek(start)
+    lines = [line.strip() for line in lines]
+    counts = {mark: sum(mark in line for line in lines) for mark in "\t;,|"}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] else " "
+
+
+def read_graph(source: Source, options: Options) -> Data:
+    """One of the formats that networkx parses."""
+    return _network(*graphs.FORMATS[str(options.format)][0](source, options.encoding), options)
+
+
+def _network(
+    nodes: list[str], arcs: Iterable[tuple[str, str]], directed: bool, options: Options
+) -> Data:
+    """The matrix of undirected ties. ``directed`` is whether the format gives each arc's way."""
+    names = list(dict.fromkeys([*map(str, options.columns or ()), *nodes]))
+    graphs.check_nodes(len(names))
+    if not names:
+        raise ValueError("it names no node")
+    if all(map(str.isdecimal, names)) and options.columns is None:
         names.sort(key=int)
     index = {name: k for k, name in enumerate(names)}
     matrix = np.zeros((len(names), len(names)), np.int8)
-    for one, other in edges:
-        matrix[index[one], index[other]] = matrix[index[other], index[one]] = 1
-    note = f"the edge list names {len(names):,} nodes; a node without edges needs a line of its own"
-    return replace(as_data(matrix, names=names, states=(0, 1)), notes=(note,))
+    for one, other in arcs:
+        if one == other:
+            raise ValueError(f"it joins the node {one!r} to itself")
+        matrix[index[one], index[other]] = 1
+    one_way, n_arcs = np.argwhere(matrix > matrix.T), int(matrix.sum())
+    # An undirected list gives all its ties once, or all of them twice.
+    directed = directed or len(one_way) < n_arcs
+    if directed and len(one_way) and options.symmetrise is None:
+        one, other = (names[k] for k in one_way[0])
+        raise ValueError(
+            f"the network is directed: {len(one_way):,} of its {n_arcs:,} arcs, such as {one!r} → "
+            f"{other!r}, have no reverse. Give symmetrise='either' to count them as ties, or "
+            "symmetrise='both' to keep only mutual ties"
+        )
+    ties = _symmetrised(matrix, options)
+    note = f"{n_arcs:,} arcs became {int(ties.sum()) // 2:,} undirected ties"
+    notes = (note,) if directed and len(one_way) else ()
+    return replace(as_data(ties, names=names, states=(0, 1)), notes=notes)
+
+
+def _symmetrised(arcs: np.ndarray, options: Options) -> np.ndarray:
+    """A tie is missing where it depends on an arc that is missing."""
+    if options.symmetrise not in (None, "either", "both"):
+        raise ValueError(f"symmetrise= must be 'either' or 'both', not {options.symmetrise!r}")
+    deciding = int(options.symmetrise != "both")
+    decided = (arcs == deciding) | (deciding == arcs.T)
+    return np.where(decided, deciding, np.minimum(arcs, arcs.T)).astype(np.int8)

@@ -32,4 +32,6 @@ class Options:
     site_axis: int | None
     reweight: float | None
     gap: bool
+    focus: str | None
+    symmetrise: str | None
     format: str | None

@@ -8,7 +8,7 @@ from typing import Any
 from torchstein.data.conventions import listed
 from torchstein.data.states import State
 from torchstein.data.table import Data
-from torchstein.files import alignments, arrays, frames, labelled, networks, tables
+from torchstein.files import alignments, arrays, frames, graphs, labelled, networks, tables
 from torchstein.files.options import Column, Options
 from torchstein.files.source import Source, opened
 
@@ -31,11 +31,13 @@ READERS: dict[str, tuple[Callable[[Source, Options], Data], str, str]] = {
     "npy": (arrays.read_npy, ".npy", f"{_ARRAY} site_axis"),
     "npz": (arrays.read_npz, ".npz", f"{_ARRAY} site_axis variable"),
     "mat": (arrays.read_matlab, ".mat", f"{_ARRAY} site_axis variable"),
-    "fasta": (alignments.read_fasta, ".fasta .fa .faa .fna .fas .afa .mfa", _ALIGNMENT),
-    "a2m": (alignments.read_fasta, ".a2m .a3m", _ALIGNMENT),
+    "fasta": (alignments.read_fasta, ".fasta .fa .faa .fna .fas .afa .mfa", f"{_ALIGNMENT} focus"),
+    "a2m": (alignments.read_fasta, ".a2m .a3m", f"{_ALIGNMENT} focus"),
+    "aln": (alignments.read_aln, ".aln .psicov .clustal .clw", _ALIGNMENT),
     "stockholm": (alignments.read_stockholm, ".sto .stk .sth .stockholm", _ALIGNMENT),
-    "adjacency": (networks.read_adjacency, ".adj", "header separator encoding ticks"),
-    "edges": (networks.read_edges, ".edges .edgelist", "header separator encoding"),
+    "adjacency": (networks.read_adjacency, ".adj", "header separator encoding ticks symmetrise"),
+    "edges": (networks.read_edges, ".edges .edgelist", "header separator encoding symmetrise"),
+    **{k: (networks.read_graph, f[1], "encoding symmetrise") for k, f in graphs.FORMATS.items()},
 }
 _EDGE_HEADER = "|".join(rf"{first}\W+{second}" for first, second in networks.EDGE_HEADERS)
 _SIGNATURES = {
@@ -50,12 +52,15 @@ _SIGNATURES = {
     "mat": rb"MATLAB \d",
     "fasta": rb"(\xef\xbb\xbf)?\s*>[^\n]*\n[A-Za-z.*-]+\s",
     "stockholm": rb"# STOCKHOLM",
+    "aln": rb"CLUSTAL ",
+    **{name: start for name, (_, _, start) in graphs.FORMATS.items() if start},
     "edges": rb"(?i)\W*(%s)(\W+(weight|value|type))*\W*?[\r\n]" % _EDGE_HEADER.encode(),
 }
 _NOT_DATA = {
     rb"\xd0\xcf\x11\xe0": "it is an old or encrypted Excel file; save it as xlsx or CSV",
     rb"PK\x03\x04": "it is a zip archive; unpack it, or give format='xlsx' or format='npz'",
     rb".{4}\0{4}\{|(MARKOV|BAYES)\s+\d+\s": "it holds a model, not data; ts.load opens it",
+    rb"network\s+\S+\s*\{": "it holds a Bayesian network, not data; ts.load opens it",
 }
 
 
@@ -80,6 +85,8 @@ def read(
     site_axis: int | None = None,
     reweight: float | None = None,
     gap: bool = True,
+    focus: str | None = None,
+    symmetrise: str | None = None,
     format: str | None = None,
 ) -> Data:
     """The table, array, alignment or network in a file, which may be compressed.
@@ -112,6 +119,8 @@ def read(
         reweight: The identity at which the sequences of an alignment share their weight, or 0
             for no weights. By default 0.8, if there are 30 columns or more.
         gap: Whether the gap of an alignment is a state. If not, it is a missing value.
+        focus: The start of the title of the sequence that numbers the sites, as for ``plmc -f``.
+        symmetrise: Whether a tie of a directed network takes an arc "either" way, or "both".
         format: Such as table, xlsx, spss or fasta. By default, the suffix or first bytes tell.
 
     >>> import pathlib, tempfile
@@ -135,6 +144,8 @@ def read(
         "variable": variable,
         "site_axis": site_axis,
         "reweight": reweight,
+        "focus": focus,
+        "symmetrise": symmetrise,
     }
     by_column = {k: listed(v) for k, v in missing.items()} if isinstance(missing, Mapping) else {}
     others: dict[str, Any] = {"gap": None if gap else False, "keep": listed(keep) or None}

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, Self, cast
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from torchstein.data.states import show
 from torchstein.data.table import Data
@@ -152,6 +152,10 @@ class BayesianNetwork(FactorGraph):
             if parents
         )
         return super().absorbed_probes() if joined else frozenset({"scale", "factor"})
+
+    def penalised(self) -> list[nn.Parameter]:
+        """None: a law's logits are fields, and a ridge would make its rare states common."""
+        return []
 
     def fast_loss(self, rows: Rows) -> Loss:
         """The likelihood, which needs no log Z."""
