@@ -49,10 +49,10 @@ def level(trials: int, share: float, *, refit: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--unknown", type=float, nargs="+", default=[0.2, 0.5])
+    parser.add_argument("--unknown", type=float, nargs="+", default=[0.5])
     parser.add_argument("--fits", type=int, default=200, help="trials of the intervals")
     parser.add_argument("--given", type=int, default=1000, help="trials of a given model")
-    parser.add_argument("--fitted", type=int, default=400, help="trials of a fitted model")
+    parser.add_argument("--fitted", type=int, default=200, help="trials of a fitted model")
     trials = parser.parse_args()
     for share in trials.unknown:
         if trials.fits:

@@ -39,7 +39,7 @@ def compiled(
         "fastmath": {"contract", "reassoc"} if reorder else {"contract"},
         "inline": "always" if inline else "never",
     }
-    dispatcher = _Loop(loop, targetoptions=options)
+    dispatcher: Any = _Loop(loop, targetoptions=options)
     with suppress(OSError):  # A frozen program has no sources.
         dispatcher._cache = _Cache(loop)
     return dispatcher

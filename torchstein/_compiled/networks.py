@@ -6,7 +6,7 @@ Rows of ``codes`` are int8 dyads, in the order of ``ends``.
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int64
+from numba import int64
 
 from torchstein._compiled.compiler import compiled
 from torchstein._compiled.vectors import count_bits
