@@ -10,7 +10,13 @@ from tests.calibration import assert_level
 from tests.discrepancy.test_glauber import random_codes, small_model
 from torchstein._support.randomness import make_generator
 from torchstein.discrepancy import hamming
-from torchstein.discrepancy.kdsd import kdsd_gram, kdsd_test
+from torchstein.discrepancy.kdsd import _scores, _tiles, kdsd_test
+
+
+@torch.no_grad()
+def kdsd_gram(model, codes, bandwidth=1.0):
+    """The whole (m, m) Stein kernel matrix, as one tile."""
+    return _tiles(model, codes, _scores(model, codes), bandwidth)(slice(None), slice(None))
 
 
 def test_it_matches_the_authors_program(shared, device, monkeypatch):

@@ -37,7 +37,7 @@ def blank_and_rows(family, sizes, sparse, device):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("family", "sizes"), FAMILIES)
 def test_hand_written_gradients_match_automatic_ones(family, sizes, sparse, device, monkeypatch):
-    monkeypatch.setattr(field_losses, "PIECE_CELLS", 1)
+    monkeypatch.setattr(field_losses, "rows_per_piece", lambda cells: 1)
     model, rows, (point, _) = blank_and_rows(family, sizes, sparse, device)
     rows = Rows(rows.codes.repeat(1, 5, 1), rows.shares.repeat(1, 5) / 5)
     torch.testing.assert_close(model.fast_loss(rows)(point), Loss(model, rows)(point))

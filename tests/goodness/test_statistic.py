@@ -6,7 +6,7 @@ import torch
 import torchstein as ts
 from experiments.level import sources
 from tests.calibration import assert_level
-from torchstein.discrepancy.kdsd import kdsd_gram
+from tests.discrepancy.test_kdsd import kdsd_gram
 
 MODEL = ts.Ising.lattice((3, 3), coupling=0.2)
 COLDER = ts.Ising.lattice((3, 3), coupling=0.2, field=0.25)

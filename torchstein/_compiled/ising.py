@@ -28,12 +28,14 @@ def sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: Tensor | None = None,
 ) -> Tensor:
-    """Redraw the sites in ``order``, ``repeats`` times over, in every row."""
+    """Redraw the sites in ``order``, ``repeats`` times over, in every row or where ``free``."""
+    by_site = np.zeros((0, 0), bool) if free is None else free.T.contiguous().numpy()
     result = codes.to(torch.int8, copy=True, memory_format=torch.contiguous_format)
     graph = _binary_form(edges, weights, fields)
     work = len(codes) * len(order) * repeats * (8 + len(graph[1]) / len(fields) / 4)
-    arguments = (result.numpy(), *graph, order, repeats, beta, seed)
+    arguments = (result.numpy(), *graph, order, repeats, beta, seed, by_site)
     in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
     return result.to(codes.dtype)
 
@@ -114,6 +116,7 @@ def _sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
 ) -> None:
     pull, block = _workspace(codes.shape[1])
     for first_row in range(first_block * LANES, last_block * LANES, LANES):
@@ -124,6 +127,12 @@ def _sweep(
             for site in order:
                 mix_rows(pull, block, sources, slopes, starts[site], starts[site + 1])
                 intercept = intercepts[site]
+                if len(free):
+                    for lane in range(n_lanes):
+                        drawn = bernoulli(pull[lane] + intercept, next_uniform(streams, lane))
+                        if free[site, first_row + lane]:
+                            block[site, lane] = drawn
+                    continue
                 for lane in range(n_lanes):
                     tilt = (pull[lane] + intercept) * coldness[lane]
                     block[site, lane] = bernoulli(tilt, next_uniform(streams, lane))

@@ -22,12 +22,6 @@ _LARGEST_SINGLE = 1e12
 
 
 @torch.no_grad()
-def kdsd_gram(model: Model, codes: Tensor, bandwidth: float = 1.0) -> Tensor:
-    """The whole (m, m) Stein kernel matrix U."""
-    return _tiles(model, codes, _scores(model, codes), bandwidth)(slice(None), slice(None))
-
-
-@torch.no_grad()
 def kdsd_test(
     model: Model,
     codes: Tensor,

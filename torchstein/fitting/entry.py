@@ -25,10 +25,10 @@ from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
 from torchstein.fitting import methods as estimators
 from torchstein.fitting.flat import trainable
+from torchstein.fitting.missing import Completions
 from torchstein.model import Model
 from torchstein.models import family_named
 from torchstein.models.vetting import vet
-from torchstein.sampling.imputation import impute
 
 
 @plain_modes()
@@ -145,7 +145,7 @@ def estimate(
         return report
     if method in own and data.n_missing and model.tabular():
         estimators.pseudolikelihood(model, data, generator=generator)
-        data = replace(data, codes=impute(model, data.codes, generator))
+        data = replace(data, codes=Completions(model, data, generator).codes)
     return methods[method](data, generator=generator, **options) or {}
 
 

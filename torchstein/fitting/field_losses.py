@@ -13,12 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from torchstein._support.limits import rows_per_piece
 from torchstein.fitting.losses import Loss, Rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.model import Model
 
-# Rows are worked on in pieces of about this many values, which stay in the cache.
-PIECE_CELLS = 2**18
 # Curvature is never taken to be below this, so that a constant column has a finite step.
 FLOOR = 1e-7
 
@@ -45,7 +44,8 @@ class FieldLoss(Loss):
         super().__init__(model, rows)
         d, (first, second) = model.n_sites, edges.T
         self.upper = first * d + second
-        step = max(256, PIECE_CELLS // (len(rows.codes) * d))
+        # The temporaries of a piece stay in the cache.
+        step = max(256, rows_per_piece(16 * len(rows.codes) * d))
         self.pieces = [
             Piece(codes, self.scores(codes), shares[..., None])
             for codes, shares in zip(
@@ -139,6 +139,10 @@ class FieldMetric(Metric):
         super().__init__(diagonal)
         self.loss, self.mean = loss, mean
         self.covariance, self.variance, self.ridge = covariance, variance, ridge
+        # The inverse on all pairs says little about that on a few, and a strong ridge hides it.
+        coupled = torch.linalg.matrix_norm(covariance).max() * variance.max()
+        few_pairs = 3 * len(loss.upper) <= loss.model.n_sites**2
+        self.is_diagonal = few_pairs or bool(coupled < 10 * ridge)
         self.factors: tuple[Tensor, Tensor, Tensor] | None = None
 
     def centre(self, gradient: Tensor) -> Tensor:
@@ -157,8 +161,7 @@ class FieldMetric(Metric):
 
     def solve(self, gradient: Tensor) -> Tensor:
         loss, step = self.loss, gradient / self.diagonal
-        # The inverse on all pairs says little about the inverse on a few of them.
-        if 3 * len(loss.upper) > loss.model.n_sites**2:
+        if not self.is_diagonal:
             vectors, gains, scale = self.factors = self.factors or self._factorise()
             turned = vectors.mT @ loss.matrix(scale * loss.split(gradient)["weights"]) @ vectors
             solved = loss.at_edges(vectors @ (turned * gains) @ vectors.mT)

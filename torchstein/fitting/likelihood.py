@@ -12,9 +12,9 @@ from torchstein.data.table import Data
 from torchstein.fitting.flat import assign, flat_gradient, flatten
 from torchstein.fitting.losses import merged_rows, pseudolikelihood_loss
 from torchstein.fitting.minibatches import random_rows
+from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import Problem
 from torchstein.model import Model
-from torchstein.sampling.imputation import impute
 
 SWEEPS = 2
 #: The first steps change the chains' log-densities by this standard deviation, and the last by 0.
@@ -28,18 +28,16 @@ DAMPING = 0.05
 @torch.no_grad()
 def climb(problem: Problem, data: Data, generator: Generator, steps: int, n_chains: int) -> None:
     """Fit in place, from near the pseudolikelihood's minimum, whose curvature shapes the steps."""
-    model, ridge, holed = problem.model, problem.ridge, bool(data.n_missing)
-    filled = impute(model, data.codes, generator) if holed else data.codes
+    model, ridge = problem.model, problem.ridge
+    completions = Completions(model, data, generator)
     point = flatten(model)
-    curvature = pseudolikelihood_loss(model, merged_rows(filled[None], data.weights))
+    curvature = pseudolikelihood_loss(model, merged_rows(completions.codes[None], data.weights))
     metric = curvature.metric(point, ridge + DAMPING / n_chains)
     batches = random_rows(data, n_chains, generator)
-    chains, usual = filled[next(batches)], None
+    chains, usual = completions.codes[next(batches)], None
     for step, rows in zip(progress(range(steps), "Fitting"), batches, strict=False):
         chains = model.advance(chains, SWEEPS, generator)
-        if holed:
-            filled[rows] = impute(model, data.codes[rows], generator, start=filled[rows])
-        gradient, densities = _gradient(model, filled[rows], chains)
+        gradient, densities = _gradient(model, completions.draw(rows), chains)
         direction = metric.inverse(gradient - 2 * ridge * point.nan_to_num(neginf=0))
         assign(model, point + TRIAL_RATE * direction)
         length = (model.log_density(chains) - densities).std() / TRIAL_RATE

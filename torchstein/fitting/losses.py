@@ -1,6 +1,5 @@
 """Losses per row as functions of a model's flattened parameters, for any model."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,11 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import pieces_of
 from torchstein.data.fingerprints import row_hashes
+from torchstein.exact.enumeration import MAX_ENUMERATED, can_enumerate, states
 from torchstein.fitting.flat import assign, flat_gradient, trainable
 from torchstein.fitting.optimisation import Metric
 from torchstein.model import Model
-
-MAX_EXACT_STATES = 2**20
 
 
 class Rows(NamedTuple):
@@ -131,16 +129,12 @@ class ExactLoss(Loss):
 
     def __init__(self, model: Model, rows: Rows) -> None:
         super().__init__(model, rows)
-        if sum(map(math.log2, model.cardinalities)) > math.log2(MAX_EXACT_STATES):
+        if not can_enumerate(model):
             raise ValueError(
-                f"method='exact' adds up at most {MAX_EXACT_STATES:,} possible rows, and these "
+                f"method='exact' adds up at most {MAX_ENUMERATED:,} possible rows, and these "
                 f"{model.n_sites} sites have more; use method='pseudolikelihood'"
             )
-        sites = [
-            torch.arange(q, dtype=torch.int16, device=model.device) for q in model.cardinalities
-        ]
-        every_row = torch.cartesian_prod(*sites).view(-1, model.n_sites)
-        self.pieces = pieces_of(every_row, model)
+        self.pieces = pieces_of(states(model).to(rows.codes.dtype), model)
 
     def terms(self, codes: Tensor, shares: Tensor) -> Iterator[Tensor]:
         def density(rows: Tensor) -> Tensor:

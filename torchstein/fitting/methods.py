@@ -1,14 +1,12 @@
 """The fitting methods that every model has. Each fits in place, and returns a report."""
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Generator, Tensor
 
 from torchstein._support.checks import check_count
-from torchstein._support.progress import progress
 from torchstein.data import dependence
 from torchstein.data.table import Data
 from torchstein.discrepancy.glauber import GlauberSteinDiscrepancy
@@ -23,18 +21,16 @@ from torchstein.fitting.losses import (
     merged_rows,
     pseudolikelihood_loss,
 )
+from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE, Problem
+from torchstein.fitting.ridge import is_crowded, validated_ridge, weak_ridge
 from torchstein.model import Model
-from torchstein.sampling.imputation import impute
 
 Report = dict[str, Any]
-Penalty = float | str | Tensor
 
 MAX_ITER = 2000
 # The likelihood needs only a rough start.
 STARTING_ITER = 20
-# Stochastic EM forgets its start at the rate of the share of information that is missing.
-MIN_ROUNDS, MAX_ROUNDS, POOLED_ROUNDS = 4, 40, 8
 
 
 def pseudolikelihood(
@@ -58,19 +54,9 @@ def pseudolikelihood(
         loss = minibatches.pseudolikelihood_loss(model, generator)
         return minibatches.train(model, data, loss, generator, l1, l2, epochs, batch_size, lr)
     size = effective_size(len(data), data.weights)
-    l2 = WEAK_RIDGE * _crowding(model) / size if l2 is None else l2
-    problem = Problem(model, size, l2, max_iter=max_iter)
-    return _minimise(problem, pseudolikelihood_loss, data, generator, l1, gamma)
-
-
-def _crowding(model: Model) -> float:
-    """How many times the weak ridge tables need, so that many of them do not add up to noise."""
-    factors = [1.0]
-    for tables in model.penalised():
-        if tables.ndim >= 3 and len(tables):
-            degree = (tables.ndim - 1) * len(tables) / model.n_sites
-            factors.append(min(tables[0].numel() / 4, tables.shape[1] * degree / 12))
-    return max(factors)
+    problem = Problem(model, size, weak_ridge(model, size) if l2 is None else l2, max_iter)
+    validate = l2 is None and not l1 and is_crowded(problem)
+    return _minimise(problem, pseudolikelihood_loss, data, generator, l1, gamma, validate)
 
 
 def exact(
@@ -160,43 +146,24 @@ def _minimise(
     generator: Generator,
     l1: float | str,
     gamma: float,
+    validate: bool = False,
 ) -> Report:
-    model = problem.model
+    model, weak, start = problem.model, problem, flatten(problem.model)
 
-    def solve(codes: Tensor, weights: Tensor | None, l1: Penalty, rough: bool) -> Report:
+    def solve(codes: Tensor, weights: Tensor | None, afresh: bool, rough: bool) -> Report:
+        nonlocal problem
+        if validate and afresh and (rough or not data.n_missing):
+            problem = replace(weak, l2=validated_ridge(weak, start, codes, weights, data.groups))
         loss = make_loss(model, merged_rows(codes[None], weights))
-        if isinstance(l1, str):
-            return problem.choose_graph(loss, gamma, max(problem.size / _design_effect(data), 2))
-        return problem.solve(loss, l1, rough=rough)
+        if not isinstance(l1, str):
+            return problem.solve(loss, l1, rough=rough)
+        if not afresh:
+            return problem.solve(loss, problem.barring_zeros(flatten(model)), rough=rough)
+        return problem.choose_graph(loss, gamma, max(problem.size / _design_effect(data), 2))
 
-    if not data.n_missing:
-        return solve(data.codes, data.weights, l1, False)
-
-    # Stochastic EM: draw the missing values from the current fit, and fit again.
-    gaps = data.missing.any(1)
-    weights = torch.ones_like(gaps, dtype=torch.float64) if data.weights is None else data.weights
-    holed, filled = data.codes[gaps], None
-
-    def solve_with(draws: list[Tensor], l1: Penalty, rough: bool) -> Report:
-        shares = torch.cat([weights[~gaps], (weights[gaps] / len(draws)).repeat(len(draws))])
-        return solve(torch.cat([data.codes[~gaps], *draws]), shares, l1, rough)
-
-    draws: list[Tensor] = []
-    burn_in = _burn_in(data)
-    for round_ in progress(range(burn_in + POOLED_ROUNDS), "Imputing"):
-        filled = impute(model, holed, generator, start=filled)
-        draws = [*draws[1 - POOLED_ROUNDS :], filled]
-        # Choosing a graph takes a whole path of fits, so most rounds keep the last choice.
-        keep = isinstance(l1, str) and round_ not in (0, burn_in // 2)
-        solve_with([filled], problem.barring_zeros(flatten(model)) if keep else l1, True)
-    return solve_with(draws, l1, False)
-
-
-def _burn_in(data: Data) -> int:
-    """Rounds after which the start has shrunk a hundredfold, judged by the worst column."""
-    seen = 1 - float(data.missing.float().mean(0).max())
-    lost = min(max(1 - seen**3, 0.01), 0.99)
-    return min(max(math.ceil(math.log(0.01) / math.log(lost)), MIN_ROUNDS), MAX_ROUNDS)
+    rows = Completions(model, data, generator)
+    codes, weights = rows.settle(lambda codes, afresh: solve(codes, data.weights, afresh, True))
+    return solve(codes, weights, True, False)
 
 
 def _design_effect(data: Data) -> float:

@@ -11,9 +11,9 @@ from torchstein._support.progress import progress
 from torchstein.data.table import Data
 from torchstein.fitting.flat import assign, flat_gradient, flatten
 from torchstein.fitting.losses import effective_size, row_losses
+from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import WEAK_RIDGE, lasso_of
 from torchstein.model import Model
-from torchstein.sampling.imputation import impute
 
 BatchLoss = Callable[[Tensor], Tensor]
 
@@ -56,15 +56,12 @@ def train(
     l2 = WEAK_RIDGE / effective_size(len(data), data.weights) if l2 is None else l2
     point, lasso = flatten(model), lasso_of(model)
     momentum, power = torch.zeros_like(point), torch.zeros_like(point)
-    filled = impute(model, data.codes, generator) if data.n_missing else data.codes
-    holed, losses = bool(data.n_missing), []
+    completions, losses = Completions(model, data, generator), []
     for step in progress(range(steps), "Fitting"):
         if step % per_epoch == 0:
             order = _shuffled(data, generator)
         rows = order[step % per_epoch * batch_size :][:batch_size]
-        if holed:
-            filled[rows] = impute(model, data.codes[rows], generator, start=filled[rows])
-        value = loss(filled[rows])
+        value = loss(completions.draw(rows))
         gradient = flat_gradient(value, model)
         gradient += 2 * l2 * (lasso.groups > 0) * point.nan_to_num(neginf=0)
         momentum.lerp_(gradient, 0.1)

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from torchstein._support.limits import rows_per_piece
+from torchstein._support.limits import MAX_STATES, rows_per_piece
 from torchstein._support.pieces import in_pieces
 from torchstein._support.progress import progress
-from torchstein._support.randomness import categorical, make_generator
+from torchstein._support.randomness import make_generator
 from torchstein.model import Model, Versions
 from torchstein.models.black_box import (
     Cost,
@@ -156,21 +156,20 @@ class EnergyModel(Model):
         generator: Generator,
         beta: Tensor | None = None,
     ) -> Tensor:
-        result = codes.to(torch.long, copy=True)
-        step = rows_per_piece(self._cost.cells)
-        for start in range(0, len(codes), step):
-            rows = result[start : start + step]
-            x = self._floats(rows)
-            energies = self._energies(x)
-            for site in (site for sites in classes for site in sites.split(1)):
-                options = self._alternatives(x, energies, rows, site)[:, 0]
-                logits = -options if beta is None else -options * beta[start : start + step, None]
-                # Where every state is impossible, wander until one is not.
-                logits[options.amin(1).isinf(), : self.cardinalities[site]] = 0
-                drawn = categorical(logits, generator)[:, None]
-                rows[:, site], x[:, site] = drawn, self._values[site, drawn].to(x.dtype)
-                energies = options.gather(1, drawn)[:, 0]
-        return result.to(codes.dtype)
+        """Gibbs's rule, or one offer at each site where that is the same or the only way."""
+        if not classes or (self.n_states > 2 and not (self.costly and self.n_states > MAX_STATES)):
+            return super().resample(codes, classes, generator, beta)
+        return self._offer(codes, torch.cat(tuple(classes)), generator, beta)
+
+    def _offer(
+        self, codes: Tensor, sites: Tensor, generator: Generator, beta: Tensor | None = None
+    ) -> Tensor:
+        result, step = codes.clone(), rows_per_piece(self._cost.cells)
+        for k, piece in enumerate(result.split(step)):
+            cold = 1.0 if beta is None else beta[k * step : (k + 1) * step, None]
+            order = sites[None, :, None].expand(len(piece), -1, -1)
+            piece.copy_(self._walk(piece).single_sites(order, generator, cold))
+        return result
 
     @torch.no_grad()
     def initial_codes(self, n_rows: int, generator: Generator) -> Tensor:
@@ -180,7 +179,9 @@ class EnergyModel(Model):
             impossible = self.log_density(codes).isinf()
             if not impossible[:n_rows].any():
                 return codes[:n_rows]
-            codes[impossible] = self.resample(codes[impossible], self.colour_classes(), generator)
+            sites = torch.arange(self.n_sites, device=self.device)
+            offers = min(self.n_states, MAX_STATES) - 1
+            codes[impossible] = self._offer(codes[impossible], sites.repeat(offers), generator)
         return possible_rows(self, codes, generator)[:n_rows]
 
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:

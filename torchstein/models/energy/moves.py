@@ -43,18 +43,14 @@ class Walk:
 
     def run(self, sites: Tensor, generator: Generator) -> Tensor:
         """Update (m, steps, width) sites, step by step, and return the codes."""
-        if sites.shape[2] == 1:
-            self._single_sites(sites, generator)
-        else:
-            self._blocks(sites, generator)
-        return self.codes
+        return (self.single_sites if sites.shape[2] == 1 else self._blocks)(sites, generator)
 
     def _set(self, sites: Tensor, states: Tensor) -> None:
         self.codes.scatter_(1, sites, states)
         self.x.scatter_(1, sites, self.values[sites, states])
 
     @torch.no_grad()
-    def _single_sites(self, sites: Tensor, generator: Generator) -> None:
+    def single_sites(self, sites: Tensor, generator: Generator, beta: Tensor | float = 1) -> Tensor:
         """Offer each site one other state, by Barker's rule. On two states that is Gibbs's."""
         energies = self.energy(self.x)[:, None]
         for site in sites.unbind(1):
@@ -63,12 +59,14 @@ class Walk:
             new = (old + 1 + (pick * (size - 1)).long()) % size
             self._set(site, new)
             offered = self.energy(self.x)[:, None]
-            accept = chance < (energies - offered).sigmoid()
+            # From one impossible row to another is an even chance, so rows wander until possible.
+            accept = chance < (beta * (energies - offered)).sigmoid().nan_to_num(0.5)
             self._set(site, new.where(accept, old))
             energies = offered.where(accept, energies)
+        return self.codes
 
     @torch.no_grad()
-    def _blocks(self, sites: Tensor, generator: Generator) -> None:
+    def _blocks(self, sites: Tensor, generator: Generator) -> Tensor:
         """Redraw each block as if the energy were linear, and correct by Metropolis's rule."""
         energies, slopes = self._with_slopes()
         for block in sites.unbind(1):
@@ -83,6 +81,7 @@ class Walk:
             self._set(block, new.where(accept[:, None], old))
             energies = offered.where(accept, energies)
             slopes = new_slopes.where(accept[:, None], slopes)
+        return self.codes
 
     def _proposal(self, slopes: Tensor, block: Tensor) -> Tensor:
         logits = -slopes.gather(1, block)[..., None] * self.values[block]

@@ -136,12 +136,13 @@ class Pairwise(Model):
         repeats: int,
         generator: Generator,
         beta: Tensor | None = None,
+        **options: Any,
     ) -> Tensor:
         kernel, fields = self._kernel()
         parameters = self._arrays(codes, fields)
         order = torch.cat(tuple(classes)).numpy()
         betas = np.ones(len(codes), np.float32) if beta is None else single(beta.expand(len(codes)))
-        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator))
+        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), **options)
 
     def _matrix(self) -> Tensor:
         """The symmetric (d, d) matrix, where each edge has one weight."""

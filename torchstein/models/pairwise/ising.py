@@ -216,6 +216,15 @@ class Ising(Pairwise):
 
         return sweep, self.fields
 
+    def fast_redraw(self, free: Tensor) -> Callable[[Tensor, int, Generator], Tensor] | None:
+        """Compiled sweeps that change only the ``free`` cells of some rows."""
+        every = [torch.arange(self.n_sites)]
+
+        def sweep(codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
+            return self._sweep(codes, every, sweeps, generator, free=free)
+
+        return sweep if self._runs_compiled() else None
+
     def fast_loss(self, rows: Rows) -> Loss | None:
         return SpinLoss(self, rows, self.edges) if self._is_dense() else None
 

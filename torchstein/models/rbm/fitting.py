@@ -1,6 +1,6 @@
 """Fitting an RBM: a preconditioner for the pseudolikelihood, and contrastive divergence."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -15,9 +15,6 @@ from torchstein.fitting.minibatches import random_rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.penalties import WEAK_RIDGE
 
-if TYPE_CHECKING:
-    from torchstein.models.rbm.model import RBM
-
 # The loss is not convex, and its flat directions must not get huge steps.
 DAMPING = 0.1
 
@@ -25,7 +22,7 @@ DAMPING = 0.1
 class RBMLoss(Loss):
     """The pseudolikelihood of one set of rows, with a metric that suits rarely active units."""
 
-    model: "RBM"
+    model: Any
 
     @torch.no_grad()
     def metric(self, point: Tensor, ridge: Tensor) -> Metric:
@@ -89,7 +86,7 @@ class _CentredMetric(Metric):
 
 @torch.no_grad()
 def persistent_contrastive_divergence(
-    model: "RBM",
+    model: Any,
     data: Data,
     *,
     generator: Generator,

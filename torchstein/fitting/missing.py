@@ -1,0 +1,54 @@
+"""The one way in which fits treat missing values: they draw them from the fit as it proceeds."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from torchstein._support.progress import progress
+from torchstein.data.table import Data
+from torchstein.model import Model
+from torchstein.sampling.imputation import impute
+
+# Stochastic EM forgets its start at the rate of the share of information that is missing.
+MIN_ROUNDS, MAX_ROUNDS, MOST_POOLED = 3, 40, 8
+#: Draws are pooled until their noise is about this share of the estimate's own variance.
+NOISE = 1 / 16
+
+
+class Completions:
+    """The data's rows, with missing values that follow a model while it is fitted in place."""
+
+    def __init__(self, model: Model, data: Data, generator: Generator) -> None:
+        self.model, self.data, self.generator = model, data, generator
+        self.holed = bool(data.n_missing)
+        self.codes = impute(model, data.codes, generator) if self.holed else data.codes
+
+    def draw(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        """These rows, with their missing values drawn again from the model as it is now."""
+        if self.holed:
+            gaps, last = self.data.codes[rows], self.codes[rows]
+            self.codes[rows] = impute(self.model, gaps, self.generator, start=last)
+        return self.codes[rows]
+
+    def settle(self, improve: Callable[[Tensor, bool], Any]) -> tuple[Tensor, Tensor | None]:
+        """Stochastic EM, and then the rows and weights of its last draws, for a final fit.
+
+        ``improve(codes, afresh)`` fits roughly. It need make slow choices only when ``afresh``.
+        """
+        data = self.data
+        if not self.holed:
+            return data.codes, data.weights
+        # The worst column sets the pace.
+        seen = 1 - float(data.missing.float().mean(0).max())
+        lost = min(max(1 - seen**3, 0.01), 0.99)
+        burn_in = min(max(math.ceil(math.log(0.01) / math.log(lost)), MIN_ROUNDS), MAX_ROUNDS)
+        gaps, pooled, draws = data.missing.any(1), min(math.ceil(lost / NOISE), MOST_POOLED), []
+        for round_ in progress(range(burn_in + pooled - 1), "Imputing"):
+            improve(self.codes, round_ in (0, burn_in // 2))
+            draws = [*draws, self.draw()[gaps]][-pooled:]
+        weights = torch.ones_like(gaps).double() if data.weights is None else data.weights
+        shares = torch.cat([weights[~gaps], (weights[gaps] / pooled).repeat(pooled)])
+        return torch.cat([data.codes[~gaps], *draws]), shares
