@@ -33,6 +33,19 @@ def test_what_networkx_writes(tmp_path):
         np.testing.assert_array_equal(ts.read(path).codes, expected)
 
 
+def test_gephis_tables(read):
+    content = "Source,Target,Id,Type,Label,Weight\na,b,0,{0},,2\nb,c,1,{0},,1\nc,d,2,{0},,0\n"
+    assert read(content.format("Undirected")).codes.tolist() == PATH
+    with pytest.raises(ValueError, match="symmetrise="):
+        read(content.format("Directed"))
+
+
+def test_a_node_with_two_spellings(read):
+    with pytest.raises(ValueError, match="'Bo' and 'BO' look like one node"):
+        read("Al Bo\nBO Cy\n", "g.edges")
+    assert read("Al Bo\nBO Cy\n", "g.edges", columns=["Bo", "BO"]).n_sites == 4
+
+
 def test_numbered_nodes(read):
     assert read("u v\n10 9\n2 9\n", "g.edges").names == ("2", "9", "10")
     assert read("0,1\n2,1\n", format="edges", columns=range(4)).codes.tolist() == PATH

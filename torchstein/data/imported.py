@@ -9,11 +9,12 @@ A recipe's ``coding`` may be one of these:
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from torchstein.data.recoding import relabel, without_unseen
-from torchstein.data.states import GAP, State, States, show
+from torchstein.data.states import GAP, States, show
 from torchstein.data.table import MISSING, Data
 
 
@@ -61,7 +62,7 @@ def lined_up(data: Data, names: tuple[str, ...], states: Sequence[States], codin
 
 def respelled(data: Data, states: Sequence[States], coding: str) -> Data:
     """``data``, whose columns are the model's sites, with its values as the model spells them."""
-    spellings: dict[States, dict[State, State]] = {kind: {**twins(kind)} for kind in set(states)}
+    spellings: dict[States, dict[Any, Any]] = {kind: twins(kind) for kind in set(states)}
     if coding == "positions":
         spellings = {kind: other | dict(enumerate(kind)) for kind, other in spellings.items()}
     if coding == "assumed":

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchstein.data.encoding import as_data
-from torchstein.data.states import fold
+from torchstein.data.states import State, fold
 from torchstein.data.table import Data
 from torchstein.files import graphs
 from torchstein.files.labels import from_text, parse
@@ -21,6 +21,7 @@ from torchstein.files.tables import read_table, text_rows
 EDGE_HEADERS = [
     ("source", "target"),
     ("from", "to"),
+    ("to", "from"),
     ("node1", "node2"),
     ("src", "dst"),
     ("ego", "alter"),
@@ -47,32 +48,42 @@ def read_edges(source: Source, options: Options) -> Data:
             return read_graph(source, replace(options, format=name))
     with source.text(options.encoding) as text:
         rows = (
-            (number, [cell for cell in map(from_text, row) if cell])
+            (number, list(map(from_text, row)))
             for number, row in text_rows(text, options.separator or _separator(text))
             if "".join(row).strip() and not row[0].lstrip().startswith(("#", "%"))
         )
         first = next(rows, (0, []))
+        titles = [fold(cell) for cell in first[1] if cell]
         nodes: dict[str, None] = {}
-        arcs, extras, lengths = set(), set(), set()
-        header = options.header
-        if header is None:
-            header = tuple(map(fold, first[1][:2])) in EDGE_HEADERS
-        for number, row in rows if header else chain([first], rows):
+        arcs, extras, lengths, directed = set(), set(), set(), False
+        header = tuple(titles[:2]) in EDGE_HEADERS if options.header is None else options.header
+        # Gephi's tables put a type and an ID before the weight.
+        titled = [fold(cell) for cell in first[1]] if header else []
+        for number, cells in rows if header else chain([first], rows):
+            row, about = [cell for cell in cells if cell], dict(zip(titled, cells, strict=False))
             if len(row) > 1 and row[0] == row[1]:
                 raise ValueError(f"line {number} joins the node {row[0]!r} to itself")
             nodes.update(dict.fromkeys(row[:2]))
             graphs.check_nodes(len(nodes))
-            if len(row) == 2 or (len(row) > 2 and parse(row[2]) != 0):
-                arcs.add((row[0], row[1]))
+            weight = about.get("weight", row[2] if len(row) > 2 and "id" not in about else "1")
+            if len(row) > 1 and parse(weight or "1") != 0:
+                kind = fold(about.get("type") or "")
+                arcs.update([(row[0], row[1]), (row[1], row[0])][: 1 + (kind == "undirected")])
+                directed |= kind == "directed"
             extras.update(row[2:])
             lengths.add(len(row))
     names = list(dict.fromkeys([*map(str, options.columns or ()), *nodes]))
     words = [name for name in names if not name.isdecimal()]
-    if options.header is None and words and words == first[1][:2] and len(names) > 2:
+    if (
+        options.header is None
+        and words
+        and words == [cell for cell in first[1] if cell][:2]
+        and len(names) > 2
+    ):
         return read_edges(source, replace(options, header=True))
     if not header and len(lengths - {1}) > 1 and max(lengths) > 3 and extras <= nodes.keys():
         raise ValueError("its lines list a node and all of its neighbours; give format='adjlist'")
-    data = _network(names, arcs, False, options)
+    data = _network(names, arcs, directed, options)
     note = f"the edge list names {len(names):,} nodes; a node without edges needs a line of its own"
     return replace(data, notes=(note, *data.notes))
 
@@ -102,6 +113,13 @@ def _network(
     graphs.check_nodes(len(names))
     if not names:
         raise ValueError("it names no node")
+    spellings: dict[State, str] = {}
+    for name in names if options.columns is None else []:
+        if (other := spellings.setdefault(fold(name), name)) != name and len(name) > 1:
+            raise ValueError(
+                f"{other!a} and {name!a} look like one node; spell them alike or, if they are two, "
+                "list the nodes in columns="
+            )
     if all(map(str.isdecimal, names)) and options.columns is None:
         names.sort(key=int)
     index = {name: k for k, name in enumerate(names)}
