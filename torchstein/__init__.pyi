@@ -20,6 +20,8 @@ from .models.ergm import ERGM as ERGM
 from .models.factor_graph.bayesian import BayesianNetwork as BayesianNetwork
 from .models.factor_graph.model import FactorGraph as FactorGraph
 from .models.language.masked import MaskedLM as MaskedLM
+from .models.latent.classes import LatentClass as LatentClass
+from .models.latent.trait import LatentTrait as LatentTrait
 from .models.pairwise.independent import Independent as Independent
 from .models.pairwise.ising import Ising as Ising
 from .models.pairwise.k_pairwise import KPairwise as KPairwise

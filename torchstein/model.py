@@ -23,6 +23,7 @@ LAW = ("logits", "all_logits", "log_odds", "log_density")
 _SHORTCUTS = (
     *(*LAW[1:], "log_factors", "interactions", "fast_loss", "fast_redraw", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
+    "sums_out_missing",
 )
 
 
@@ -325,6 +326,13 @@ class Model(nn.Module, ABC):
         general method, it is the family's default.
         """
         return {}
+
+    def sums_out_missing(self) -> bool:
+        """Whether ``log_density``, ``fast_loss`` and ``estimators`` take missing values as is.
+
+        Such a family's ``fast_loss`` is its exact likelihood, which its default fit maximises.
+        """
+        return False
 
     def absorbed_probes(self) -> frozenset[str]:
         """The kinds of probe that a fit sets to about zero, which a family test leaves out."""

@@ -103,6 +103,10 @@ class Fitting:
     batch_size: Annotated[int | None, _fitting("Rows in a minibatch.", "N", min=1)] = None
     lr: Annotated[float | None, _fitting("The minibatches' learning rate.", "X")] = None
     n_hidden: Annotated[int | None, _fitting("rbm: hidden units.", "N", min=1)] = None
+    n_classes: Annotated[int | None, _fitting("latentclass: classes.", "N", min=1)] = None
+    equal_slopes: Annotated[
+        bool | None, _fitting("latenttrait: the Rasch model.", "", "--equal-slopes")
+    ] = None
     scopes: Annotated[
         list[str] | None,
         _fitting("One factor's columns, a child last; repeat.", "A,B,C", "--scope"),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from torchstein import Data, Model, Result
 
-_FAMILY_OPTIONS = {"n_hidden", "scopes", "terms", "attributes"}
+_FAMILY_OPTIONS = {"n_hidden", "n_classes", "equal_slopes", "scopes", "terms", "attributes"}
 
 
 def check_families(names: list[str]) -> None:

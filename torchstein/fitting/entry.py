@@ -143,7 +143,7 @@ def estimate(
         report = estimate(model.float(), data, generator, method, **options)
         model.to(dtype)
         return report
-    if method in own and data.n_missing and model.tabular():
+    if method in own and data.n_missing and model.tabular() and not model.sums_out_missing():
         estimators.pseudolikelihood(model, data, generator=generator)
         data = replace(data, codes=Completions(model, data, generator).codes)
     return methods[method](data, generator=generator, **options) or {}

@@ -41,7 +41,7 @@ def refit_many(
     start: Model, codes: Tensor, generator: Generator, weights: Tensor | None = None
 ) -> list[Model]:
     """``family_fit`` on each of (sets, rows, sites) codes, whose rows share ``weights``."""
-    if has_own_way(start) or codes.min() < 0:
+    if has_own_way(start) or (codes.min() < 0 and not start.sums_out_missing()):
         ordered = (True,) * start.n_sites
         return [
             family_fit(start, Data(table, start.names, start.states, ordered, weights), generator)
@@ -68,8 +68,8 @@ def _method(model: Model) -> str:
 
 
 def has_own_way(model: Model) -> bool:
-    """Whether the family's default fit is anything but one search on the pseudolikelihood."""
-    return model.costly or _method(model) in model.estimators()
+    """Whether the family's default fit is anything but one search on its ``fast_loss``."""
+    return model.costly or (_method(model) in model.estimators() and not model.sums_out_missing())
 
 
 def _copy(model: Model) -> Model:

@@ -14,6 +14,8 @@ FAMILIES = {
     "kpairwise": ("pairwise.k_pairwise", "KPairwise"),
     "ordinal": ("pairwise.ordinal", "Ordinal"),
     "rbm": ("rbm.model", "RBM"),
+    "latenttrait": ("latent.trait", "LatentTrait"),
+    "latentclass": ("latent.classes", "LatentClass"),
     "factorgraph": ("factor_graph.model", "FactorGraph"),
     "bayesiannetwork": ("factor_graph.bayesian", "BayesianNetwork"),
     "energymodel": ("energy.model", "EnergyModel"),

@@ -1,0 +1,1 @@
+"""Items that are independent given a latent trait or class."""
