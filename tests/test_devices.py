@@ -31,6 +31,8 @@ FAMILIES = {
     "kpairwise": lambda: ts.KPairwise(ising().couplings, torch.zeros(6), torch.zeros(7)),
     "ordinal": lambda: ts.Ordinal(0.1 * (1 - torch.eye(3)), torch.zeros(3, 2)),
     "rbm": lambda: ts.RBM(torch.linspace(-1, 1, 12).view(6, 2), torch.zeros(6), torch.zeros(2)),
+    "trait": lambda: ts.LatentTrait([1.0, 2.0, 1.5], [[1.0, -1.0]] * 3),
+    "classes": lambda: ts.LatentClass([0.4, 0.6], [[0.2] * 6, [0.7] * 6]),
     "factorgraph": lambda: ts.FactorGraph([2, 3, 2], [((0, 1, 2), torch.eye(4, 3).view(2, 3, 2))]),
     "energy": lambda: energy(False),
     "costly energy": lambda: energy(True),

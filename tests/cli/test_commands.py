@@ -120,6 +120,13 @@ class TestFit:
         assert len(outcome.stderr.splitlines()) == 1
 
 
+def test_each_latent_family_gets_its_own_flag(run):
+    words = ("compare", "lsat.csv", "--fit", "latent-trait", "--fit", "latent-class")
+    assert len(run.json(*words, "--equal-slopes", "--n-classes", 3, "--n-folds", 2)["table"]) == 2
+    run.json("fit", "lsat.csv", "--fit", "latenttrait", "--equal-slopes", "-o", "rasch")
+    assert ts.load("rasch").equal_slopes
+
+
 def test_compare_takes_families_and_files(run):
     ts.save(ts.Ising(np.zeros((5, 5))), "coins")
     words = ("compare", "lsat.csv", "--fit", "ising", "--fit", "rbm", "--model", "coins")

@@ -50,6 +50,18 @@ def test_refits_side_by_side_reach_each_maximum(model):
         assert fit.log_density(rows).sum().item() == pytest.approx(best, abs=0.05)
 
 
+def test_missing_values_are_drawn_given_the_rest_of_their_row(model):
+    generator = make_generator(0, "gaps", model.device)
+    rows = model.draw(20_000, generator)
+    holed = rows.clone()
+    holed[:, 0] = -1
+    filled = model.fast_impute(holed, generator)
+    assert filled[:, 1:].equal(rows[:, 1:])
+    chances = model.all_logits(rows)[:, 0].softmax(1)[:, 0].detach()
+    terms = ((filled[:, 0] == 0).float() - chances) * (chances - chances.mean())
+    assert terms.sum().abs() < 4 * terms.norm()
+
+
 def test_weights_act_as_counts_do(model):
     rows = ts.sample(model, 500, rng=0)
     counts = 1 + torch.arange(500) % 3

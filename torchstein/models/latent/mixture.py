@@ -126,6 +126,10 @@ class Mixture(Model):
         fresh = uniform((len(codes), 1), generator) < FRESH
         return self._redraw(codes.masked_fill(fresh, -1), generator)
 
+    def fast_impute(self, codes: Tensor, generator: Generator) -> Tensor:
+        """The rows with their missing values drawn exactly, through the latent."""
+        return torch.where(codes < 0, self._redraw(codes, generator), codes)
+
     @torch.no_grad()
     def _redraw(self, codes: Tensor, generator: Generator) -> Tensor:
         """New rows, each with a latent drawn given the values that the old row has."""
