@@ -35,6 +35,13 @@ GRADED = {
     "Potts, l2=0.05": (ts.Potts, {"l2": 0.05}),
 }
 N_TABLES = 100
+#: The columns of wenchuan: all, and the three clusters of symptoms in DSM-IV.
+SCALES = {
+    "all": slice(17),
+    "intrusion": slice(5),
+    "avoidance": slice(5, 12),
+    "arousal": slice(12, 17),
+}
 
 
 def survey(title: str, data: ts.Data, candidates: dict) -> None:
@@ -58,6 +65,19 @@ def survey(title: str, data: ts.Data, candidates: dict) -> None:
             for name in models
         ]
     )
+
+
+def graded_trait(wenchuan: ts.Data) -> None:
+    """Print whether one graded trait fits each scale, and how it predicts beside a network."""
+    table = []
+    for name, columns in SCALES.items():
+        data = wenchuan.select(columns)
+        result = ts.gof_test(ts.fit(ts.LatentTrait, data), data, rng=0)
+        print(f"\nwenchuan, {name}\n{result}")
+        comparison = ts.compare({"trait": ts.LatentTrait, "ordinal": ts.Ordinal}, data, rng=0)
+        behind = {kind: ranking(comparison, kind)["behind"] for kind in ("trait", "ordinal")}
+        table.append({"scale": name, "items": data.n_sites, "p": p_text(result)} | behind)
+    print_table(table)
 
 
 def both_tests(family: type[ts.Model], data: ts.Data) -> dict[str, float]:
@@ -99,6 +119,7 @@ def main() -> None:
     survey("lsat6", lsat, BINARY)
     survey("adhd", adhd, BINARY)
     survey("wenchuan", wenchuan, GRADED)
+    graded_trait(wenchuan)
 
     print_table([{"lsat6": f.__name__} | both_tests(f, lsat) for f in (ts.Independent, ts.Ising)])
     # 355 children cannot fill a table of 18 symptoms, but they can fill one of four.
