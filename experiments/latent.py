@@ -26,8 +26,8 @@ PATTERNS = np.array(list(product((0, 1), repeat=N_ITEMS)))
 #: Each true model, the options of its fit, its rows, and the share of values that are missing.
 NULLS = {
     "2PL, 8 items, 500 rows": (ts.LatentTrait(SLOPES[:8], INTERCEPTS[:8]), {}, 500, 0),
-    "graded, 5 items of 3 states, 300 rows, 10% missing": (
-        ts.LatentTrait(SLOPES[::2], INTERCEPTS[::2, None] / 2 + [0.8, -0.8]),
+    "graded, 5 items of 5 states, 300 rows, 10% missing": (
+        ts.LatentTrait(1.5 * SLOPES[::2], INTERCEPTS[::2, None] / 2 + [3, 0.5, -1, -3]),
         {},
         300,
         0.1,
