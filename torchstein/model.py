@@ -330,7 +330,8 @@ class Model(nn.Module, ABC):
     def sums_out_missing(self) -> bool:
         """Whether ``log_density``, ``fast_loss`` and ``estimators`` take missing values as is.
 
-        Such a family's ``fast_loss`` is its exact likelihood, which its default fit maximises.
+        Such a family's ``fast_loss`` is its exact likelihood, which its default fit maximises,
+        and allows frozen parameters.
         """
         return False
 

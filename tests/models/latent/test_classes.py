@@ -39,6 +39,12 @@ def test_a_fit_finds_the_classes_in_order_of_size_despite_gaps():
     assert (model.posterior(rows) - truth.posterior(rows)).abs().mean() < 0.01
 
 
+def test_a_single_search_also_parts_the_classes():
+    rows = ts.sample(ts.LatentClass([0.5, 0.5], [[0.2] * 5, [0.8] * 5]), 500, rng=0)
+    fits = [ts.fit(ts.LatentClass, rows, method=how, rng=0) for how in (None, "pseudolikelihood")]
+    assert fits[1].recipe.report["loss"] == pytest.approx(fits[0].recipe.report["loss"], abs=1e-4)
+
+
 def test_one_class_is_the_independent_model():
     rows = [["a", "x"], ["a", "y"], ["b", "y"], ["c", "y"]]
     model = ts.fit(ts.LatentClass, rows, n_classes=1, l2=0)

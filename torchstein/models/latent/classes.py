@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from torchstein._support.checks import check_count, check_shape, float_tensor
 from torchstein._support.limits import check_size
+from torchstein._support.randomness import make_generator
 from torchstein.data.table import Data
 from torchstein.fitting.losses import Rows
 from torchstein.fitting.optimisation import Metric
@@ -107,16 +108,24 @@ class LatentClass(Mixture):
 
     @classmethod
     def blank(  # type: ignore[override]
-        cls, data: Data, edges: Tensor | None = None, *, n_classes: int = 2
+        cls,
+        data: Data,
+        edges: Tensor | None = None,
+        *,
+        n_classes: int = 2,
+        generator: Generator | None = None,
     ) -> Self:
-        """Classes that are all alike."""
+        """One random start: between classes that were alike, no gradient would choose."""
         refuse_graph(edges)
         if check_count(n_classes, "n_classes") > len(data):
             raise ValueError(f"n_classes={n_classes} is more than the {len(data):,} rows")
         table = frequencies(data).T.to(torch.get_default_dtype())
         check_size(n_classes, table.numel())
         shares = table.new_full((n_classes,), 1 / n_classes)
-        return cls(shares, table.expand(n_classes, -1, -1), names=data.names, states=data.states)
+        model = cls(shares, table.expand(n_classes, -1, -1), names=data.names, states=data.states)
+        generator = generator or make_generator(0, "start", model.device)
+        model.fields.data.copy_(model.starts(data, 1, generator)["fields"][0])
+        return model
 
     def starts(self, data: Data, n_starts: int, generator: Generator) -> Parts:
         """Each class lies between the frequencies and a random row, or wholly at random."""

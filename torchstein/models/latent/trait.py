@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -174,7 +175,7 @@ class LatentTrait(Mixture):
         scaled = nn.functional.normalize(centred, dim=0)
         loadings = torch.linalg.svd(scaled, full_matrices=False).Vh[:1]
         slopes = loadings / loadings.square().mean().sqrt()
-        plain = type(self).blank(data).levels.detach()[None]
+        plain = LatentTrait.blank(replace(data, ordered=(True,) * self.n_sites)).levels.data[None]
         return {"slopes": slopes.new_ones(1, 1) if self.equal_slopes else slopes, "levels": plain}
 
     def relabel(self) -> None:
