@@ -106,6 +106,13 @@ def test_frozen_slopes_stay_and_a_ridge_shrinks_free_ones():
     torch.testing.assert_close(anchored.intercepts, truth.intercepts, atol=0.15, rtol=0)
 
 
+def test_slopes_can_be_kept_positive_by_a_parametrisation():
+    rows = ts.sample(ts.LatentTrait([1.5, 1.5, 1.5, -1.0], torch.zeros(4)), 1000, rng=0)
+    start = ts.LatentTrait(torch.ones(4), torch.zeros(4))
+    torch.nn.utils.parametrize.register_parametrization(start, "slopes", torch.nn.Softplus())
+    assert ts.fit(start, rows).slopes.tolist() == pytest.approx([1.5, 1.5, 1.5, 0], abs=0.5)
+
+
 def test_the_family_test_names_a_dependent_pair():
     truth = ts.LatentTrait(torch.linspace(1, 2, 8), stats.norm.ppf(np.linspace(0.2, 0.8, 8)))
     rows = ts.sample(truth, 1000, rng=0)

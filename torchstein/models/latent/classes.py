@@ -49,6 +49,8 @@ class LatentClass(Mixture):
             [0.2500, 0.7500]])
     """
 
+    part_names = ("class_odds", "fields")
+
     def __init__(
         self,
         shares: Any,

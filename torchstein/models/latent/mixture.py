@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.utils.parametrize import is_parametrized
 
 from torchstein._support.checks import check_shape, float_tensor
 from torchstein._support.limits import rows_per_piece
@@ -25,6 +26,8 @@ FRESH = 0.25
 class Mixture(Model):
     """p(x) = Σ_k π_k Π_i P_k[i, x_i]. A family says how its parameters give π and P."""
 
+    #: The names of the parameters.
+    part_names: tuple[str, ...]
     padding: Tensor
 
     def __init__(
@@ -55,7 +58,7 @@ class Mixture(Model):
         """Choose the usual one of the labellings of the latent that give the same law."""
 
     def _own_components(self) -> tuple[Tensor, Tensor]:
-        prior, tables = self.components({k: v[None] for k, v in self.named_parameters()})
+        prior, tables = self.components({k: getattr(self, k)[None] for k in self.part_names})
         return prior[0], tables[0]
 
     def _per_row(
@@ -157,7 +160,8 @@ class Mixture(Model):
     # Fitting and saving
 
     def sums_out_missing(self) -> bool:
-        return True
+        """The hand-written gradients know nothing of a user's reparametrisation."""
+        return not is_parametrized(self)
 
     def penalised(self) -> list[torch.nn.Parameter]:
         """None. Slopes lie far from zero, so even the family test's weak ridge would bias them."""
@@ -168,7 +172,8 @@ class Mixture(Model):
             return maximise(self, data, generator=generator)
 
         fit = partial(maximise, self)
-        return {"likelihood": fit, "exact": fit, "family": family}
+        own: dict[str, Any] = {"likelihood": fit, "exact": fit, "family": family}
+        return own if self.sums_out_missing() else {}
 
     def absorbed_probes(self) -> frozenset[str]:
         return frozenset({"site", "scale"})

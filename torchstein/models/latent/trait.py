@@ -56,6 +56,8 @@ class LatentTrait(Mixture):
     tensor([ 0.4204, -0.7288])
     """
 
+    part_names = ("slopes", "levels")
+
     def __init__(
         self,
         slopes: Any,
