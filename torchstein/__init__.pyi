@@ -14,6 +14,8 @@ from .files.saving import save as save
 from .fitting.entry import fit as fit
 from .goodness.cost import TooSlowError as TooSlowError
 from .goodness.entry import gof_test as gof_test
+from .likelihood.entry import Likelihood as Likelihood
+from .likelihood.entry import log_likelihood as log_likelihood
 from .model import Model as Model
 from .models.energy.model import EnergyModel as EnergyModel
 from .models.ergm import ERGM as ERGM

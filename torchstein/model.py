@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,9 +21,10 @@ from torchstein.data.table import Data, decode, site_names
 LAW = ("logits", "all_logits", "log_odds", "log_density")
 # The hooks in which a family relies on its own form of the law.
 _SHORTCUTS = (
-    *(*LAW[1:], "log_factors", "interactions", "fast_loss", "fast_redraw", "estimators"),
+    *(*LAW[1:], "log_factors", "interactions", "fast_loss", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
     "sums_out_missing",
+    *("log_z", "log_marginal", "refill", "leap", "anneal", "sweep_work"),
 )
 
 
@@ -195,6 +196,14 @@ class Model(nn.Module, ABC):
             path = path.index_copy(1, sites, target)
         return total.masked_fill(total == torch.inf, torch.nan)
 
+    def log_z(self) -> float | None:
+        """log Σ exp ``log_density`` over all rows, by the family's own exact route, or None."""
+        return None
+
+    def log_marginal(self, codes: Tensor) -> Tensor | None:
+        """(m,): ``log_density`` with the missing values summed out exactly, or None."""
+        return None
+
     def interactions(self) -> tuple[Tensor, Tensor] | None:
         """The (edges, 2) pairs i < j that interact, and their (edges,) positive strengths.
 
@@ -248,6 +257,32 @@ class Model(nn.Module, ABC):
                 rows[:, sites] = categorical(logits, generator)
         return result.to(codes.dtype)
 
+    @torch.no_grad()
+    def refill(
+        self,
+        codes: Tensor,
+        free: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None = None,
+    ) -> Tensor:
+        """``resample`` that changes only the cells where the (m, d) mask ``free`` is true."""
+        result = codes.to(torch.long, copy=True)
+        for sites in classes:
+            holed = free[:, sites].any(1).nonzero()[:, 0]
+            for rows in filter(len, holed.split(rows_per_piece(len(sites) * self.n_states))):
+                current = result[rows]
+                logits = self.logits(current, sites)
+                logits = logits if beta is None else logits * beta[rows, None, None]
+                drawn = categorical(logits, generator)
+                kept = ~free[rows[:, None], sites]
+                result[rows[:, None], sites] = torch.where(kept, current[:, sites], drawn)
+        return result.to(codes.dtype)
+
+    def sweep_work(self) -> float:
+        """Roughly the nanoseconds of one row's sweep, among a few hundred. It sets budgets."""
+        return self.n_sites * self.n_states * (250 + self.n_sites / 4)
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         """The family's fastest way to mix, for about the work of ``sweeps`` sweeps."""
         return self.resample(codes, self.colour_classes() * sweeps, generator)
@@ -272,6 +307,37 @@ class Model(nn.Module, ABC):
         there_and_back = classes[1:] + classes[-2::-1]
         order = classes[:1] + there_and_back * (2 if len(classes) <= 4 else 1)
         return self.jump(self.resample(self.jump(codes, generator), order, generator), generator)
+
+    def leap(self, codes: Tensor, generator: Generator) -> Tensor:
+        """A reversible move that is dearer than ``move``, and goes further."""
+        return self.move(codes, generator)
+
+    @torch.no_grad()
+    def anneal(
+        self,
+        codes: Tensor,
+        betas: Sequence[float],
+        generator: Generator,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Carry rows through laws f_β between f_0 = 1 and f_1 = exp ``log_density``.
+
+        Rows are updated at each β but the first and last. Falling ``betas`` must give the time
+        reversal of rising ones.
+
+        Returns:
+            The codes, and their (m,) float64 log weights: the sum of the steps in log f_β.
+        """
+        classes = self.colour_classes()[:: 1 if betas[0] <= betas[-1] else -1]
+        weights = torch.zeros(len(codes), dtype=torch.float64, device=codes.device)
+        for step, (before, after) in enumerate(pairwise(betas)):
+            beta = torch.full((len(codes),), before, dtype=self.dtype, device=codes.device)
+            if step and free is None:
+                codes = self.resample(codes, classes, generator, beta)
+            elif step and free is not None:
+                codes = self.refill(codes, free, classes, generator, beta)
+            weights.add_(self.log_density(codes), alpha=after - before)
+        return codes, weights
 
     # The test
 

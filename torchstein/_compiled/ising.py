@@ -28,14 +28,13 @@ def sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
-    free: Tensor | None = None,
+    free: np.ndarray,
 ) -> Tensor:
-    """Redraw the sites in ``order``, ``repeats`` times over, in every row or where ``free``."""
-    by_site = np.zeros((0, 0), bool) if free is None else free.T.contiguous().numpy()
+    """Redraw the sites in ``order``, ``repeats`` times over, where ``free`` if it has rows."""
     result = codes.to(torch.int8, copy=True, memory_format=torch.contiguous_format)
     graph = _binary_form(edges, weights, fields)
     work = len(codes) * len(order) * repeats * (8 + len(graph[1]) / len(fields) / 4)
-    arguments = (result.numpy(), *graph, order, repeats, beta, seed, by_site)
+    arguments = (result.numpy(), *graph, order, repeats, beta, seed, np.ascontiguousarray(free.T))
     in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
     return result.to(codes.dtype)
 
@@ -128,10 +127,11 @@ def _sweep(
                 mix_rows(pull, block, sources, slopes, starts[site], starts[site + 1])
                 intercept = intercepts[site]
                 if len(free):
+                    loose = free[site, first_row:]
                     for lane in range(n_lanes):
-                        drawn = bernoulli(pull[lane] + intercept, next_uniform(streams, lane))
-                        if free[site, first_row + lane]:
-                            block[site, lane] = drawn
+                        tilt = (pull[lane] + intercept) * coldness[lane]
+                        drawn = float32(bernoulli(tilt, next_uniform(streams, lane)))
+                        block[site, lane] = drawn if loose[lane] else block[site, lane]
                     continue
                 for lane in range(n_lanes):
                     tilt = (pull[lane] + intercept) * coldness[lane]

@@ -23,17 +23,19 @@ def sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
     *,
     steps: np.ndarray,
 ) -> Tensor:
-    """Redraw the sites in ``order``, ``repeats`` times over. ``steps[k]`` is V(k + 1) − V(k)."""
+    """Like the Ising model's ``sweep``. ``steps[k]`` is V(k + 1) − V(k)."""
     # The loop indexes ``steps`` by the sum of the codes, with no check of its own.
     result = (codes > 0).to(torch.int8).contiguous()
     slopes = np.zeros((len(fields), len(fields)), float32)
     slopes[edges[:, 0], edges[:, 1]] = slopes[edges[:, 1], edges[:, 0]] = 4 * weights
     intercepts = 2 * fields - slopes.sum(1) / 2
     work = len(codes) * len(order) * repeats * 100
-    arguments = (result.numpy(), slopes, intercepts, steps, order, repeats, beta, seed)
+    free = np.ascontiguousarray(free)
+    arguments = (result.numpy(), slopes, intercepts, steps, order, repeats, beta, seed, free)
     in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
     return result.to(codes.dtype)
 
@@ -50,6 +52,7 @@ def _sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
 ) -> None:
     log_odds = np.empty_like(intercepts)
     for first_row in range(first_block * LANES, last_block * LANES, LANES):
@@ -63,6 +66,8 @@ def _sweep(
                     count += 1
             for _ in range(repeats):
                 for site in order:
+                    if len(free) and not free[first_row + lane, site]:
+                        continue
                     tilt = (log_odds[site] + steps[count - row[site]]) * coldness
                     change = np.int64(bernoulli(tilt, next_uniform(streams, lane))) - row[site]
                     if change:

@@ -21,12 +21,22 @@ def sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
 ) -> Tensor:
-    """Redraw the sites in ``order``, ``repeats`` times over. ``fields`` is padded with -inf."""
+    """Like the Ising model's ``sweep``. ``fields`` is padded with -inf."""
     result = _checked_copy(codes, fields.shape[1])
     graph = _arc_table(edges, weights, len(fields))
     work = len(codes) * len(order) * repeats * (fields.shape[1] * 8 + len(graph[1]) / len(fields))
-    arguments = (result.numpy(), *graph, fields, order, repeats, beta, seed)
+    arguments = (
+        result.numpy(),
+        *graph,
+        fields,
+        order,
+        repeats,
+        beta,
+        seed,
+        np.ascontiguousarray(free),
+    )
     in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
     return result.to(codes.dtype)
 
@@ -77,6 +87,7 @@ def _sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
 ) -> None:
     (d, q), n_chunks = fields.shape, table.shape[1]
     block = np.empty((d, min(LANES, len(codes))), np.int16)
@@ -101,6 +112,9 @@ def _sweep(
                     for lane in range(n_lanes):
                         logits[state, lane] = (pull[chunk, lane, place] + field) * coldness[lane]
                 categorical(logits, streams, n_lanes, scratch, block[site])
+                for lane in range(n_lanes if len(free) else 0):
+                    if not free[first_row + lane, site]:
+                        block[site, lane] = codes[first_row + lane, site]
         carry_out(block, first_row, n_lanes, codes)
 
 

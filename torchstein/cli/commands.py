@@ -183,6 +183,31 @@ def compare(
 
 @app.command()
 @plain_errors()
+@with_groups
+def likelihood(
+    data: DataFile,
+    *,
+    model: Annotated[Path, typer.Option(metavar="FILE", help="A saved model.")],
+    tolerance: Annotated[
+        float, typer.Option(metavar="NATS", help="How narrow annealing must make its bracket.")
+    ] = 0.1,
+    max_sweeps: Annotated[
+        int | None, typer.Option(metavar="N", min=2, help="The longest run of annealing.")
+    ] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+    device: Device = "cpu",
+    reading: Reading,
+) -> None:
+    """Find the log-likelihood of a model, in nats a row."""
+    check_files([data, model])
+    rows = work.read(data, reading, device)
+    options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps, "rng": seed}
+    show(ts.log_likelihood(ts.load(model).to(device), rows, **options), as_json)
+
+
+@app.command()
+@plain_errors()
 def sample(
     model: Annotated[Path, typer.Argument(metavar="FILE", help="A saved model.")],
     *,

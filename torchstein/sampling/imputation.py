@@ -1,112 +1,187 @@
 """Missing values, drawn from the model given the rest of their row."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
 from torchstein._support.limits import rows_per_piece
-from torchstein._support.pieces import pieces_of
-from torchstein._support.randomness import categorical, draw_seed
+from torchstein._support.pieces import in_pieces, pieces_of
+from torchstein._support.randomness import categorical, draw_seed, uniform
 from torchstein.data.table import MISSING
-from torchstein.model import Model
+from torchstein.model import Model, has_joint
+from torchstein.sampling import annealing
+from torchstein.sampling.moves import Around, Exchange, Repeated, Short
 
 WARM_SWEEPS = 2
-MOST_SWEEPS = 500
+MOST_SWEEPS = 128
 #: A row's completions are listed if they are this few, or if all rows' fit in a working array.
 FEW_COMPLETIONS = 8
+#: The particles for each row and their sweeps, in each attempt at annealing.
+ATTEMPTS = ((16, 32), (16, 128), (32, 256), (64, 1024))
+#: Annealing has mixed once all but a few rows' particles are worth this many.
+EFFECTIVE_PARTICLES = 4
+#: The nanoseconds, by ``Model.sweep_work``, that one attempt may take for one row.
+WORK = 2e8
 
 
-@torch.no_grad()
+class Completed(NamedTuple):
+    """Complete rows, and False if their chains were seen not to reach the conditional law."""
+
+    codes: Tensor
+    mixed: bool
+
+
+class Listing(NamedTuple):
+    """Every completion of some rows.
+
+    Attributes:
+        rows: The rows' positions.
+        densities: (rows, width) log-densities, padded with -inf.
+        starts: Where each row's completions begin among ``codes``.
+        codes: The completions.
+    """
+
+    rows: Tensor
+    densities: Tensor
+    starts: Tensor
+    codes: Tensor
+
+
 def impute(
     model: Model, codes: Tensor, generator: Generator, start: Tensor | None = None
 ) -> Tensor:
+    """The codes of ``complete``, for work that goes on whether or not they have mixed."""
+    return complete(model, codes, generator, start).codes
+
+
+@torch.no_grad()
+def complete(
+    model: Model, codes: Tensor, generator: Generator, start: Tensor | None = None
+) -> Completed:
     """``codes`` with each missing value drawn from μ(missing sites | observed sites).
 
-    A row with few completions is drawn exactly, since chains can stick in a cold model. For the
-    others, two chains share their random numbers until they all but meet, which shows how long a
-    start is remembered, and one then runs twice as long again. With ``start``, an earlier
-    completion of the same rows, a few sweeps go on from there.
-    A family's own ``fast_impute(codes, generator)`` replaces the chains.
+    A row with few completions is drawn exactly. The others get sweeps, and where those stick,
+    annealing or exchanges. With ``start``, an earlier completion of the same rows, a few sweeps
+    go on from there. A family's own ``fast_impute(codes, generator)`` replaces the chains.
     """
     incomplete = (codes == MISSING).any(1).nonzero()[:, 0]
-    result = codes.clone()
+    result, mixed = codes.clone(), True
     for rows in pieces_of(incomplete, model):
         if len(rows) and start is None and not model.costly:
             most = max(FEW_COMPLETIONS, rows_per_piece(len(incomplete) * model.n_sites))
             result[rows] = _from_lists(model, codes[rows].long(), most, generator).to(codes.dtype)
             rows = rows[(result[rows] == MISSING).any(1)]
-        if len(rows) and (own := getattr(model, "fast_impute", None)):
-            result[rows] = own(codes[rows], generator)
-        elif len(rows):
-            earlier = None if start is None else start[rows]
-            result[rows] = _complete(model, codes[rows].long(), generator, earlier).to(codes.dtype)
-    return result
+        if not len(rows):
+            continue
+        holed = codes[rows]
+        if own := getattr(model, "fast_impute", None):
+            result[rows] = own(holed, generator)
+        elif start is not None:
+            free, sweeps = holed == MISSING, model.colour_classes() * WARM_SWEEPS
+            earlier = start[rows].to(codes.dtype).where(free, holed)
+            result[rows] = model.refill(earlier, free, sweeps, generator)
+        else:
+            result[rows], done = _by_chains(model, holed, generator)
+            mixed &= done
+    return Completed(result, mixed)
 
 
-def _from_lists(model: Model, codes: Tensor, most: int, generator: Generator) -> Tensor:
-    """Complete the rows that have at most ``most`` completions, where their odds are known."""
+def completions(model: Model, codes: Tensor, most: int) -> Iterator[Listing]:
+    """The rows that have at most ``most`` completions, a piece at a time."""
     sizes = torch.where(codes == MISSING, torch.tensor(model.cardinalities, device=codes.device), 1)
-    counts, result = sizes.double().prod(1), codes.clone()
+    counts = sizes.double().prod(1)
     listed = (counts <= most).nonzero()[:, 0]
-    if not len(listed):
-        return result
-    width = int(counts[listed].max())
-    for rows in listed.split(rows_per_piece(width * model.n_sites * model.n_states)):
+    width = int(counts[listed].max()) if len(listed) else 1
+    for rows in filter(len, listed.split(rows_per_piece(width * model.n_sites * model.n_states))):
         numbers = torch.arange(width, device=codes.device)
         owners, numbers = (numbers < counts[rows, None]).nonzero().T
         own = sizes[rows]
         digits = numbers[:, None] // (own.cumprod(1) // own)[owners] % own[owners]
-        completions = codes[rows].clamp(min=0)[owners] + digits
-        densities = model.log_density(completions)
+        filled = codes[rows].clamp(min=0)[owners] + digits
+        densities = model.log_density(filled)
         table = densities.new_full((len(rows), width), -torch.inf)
         table[owners, numbers] = densities
-        known = table.amax(1).isfinite()
-        chosen = known[owners] & (numbers == categorical(table, generator)[owners])
-        result[rows[owners[chosen]]] = completions[chosen]
+        yield Listing(rows, table, (numbers == 0).nonzero()[:, 0], filled)
+
+
+def _from_lists(model: Model, codes: Tensor, most: int, generator: Generator) -> Tensor:
+    """Complete the rows that have at most ``most`` completions, where their odds are known."""
+    result = codes.clone()
+    for rows, densities, starts, filled in completions(model, codes, most):
+        known = densities.amax(1).isfinite()
+        result[rows[known]] = filled[(starts + categorical(densities, generator))[known]]
     return result
 
 
-def _sweeper(model: Model, missing: Tensor) -> Callable[[Tensor, int, Generator], Tensor]:
-    """``(codes, sweeps, generator)`` to codes, by the family's ``fast_redraw`` if it has one."""
-    own = getattr(model, "fast_redraw", None)
-    if fast := own and own(missing):
-        return fast
-    steps = []
-    for sites in model.colour_classes():
-        rows = missing[:, sites].any(1).nonzero()[:, 0]
-        if len(rows):
-            steps.append((rows, sites, missing[rows[:, None], sites]))
-
-    def sweep(chain: Tensor, sweeps: int, source: Generator) -> Tensor:
-        for rows, sites, free in steps * sweeps:
-            current = chain[rows]
-            drawn = categorical(model.logits(current, sites), source)
-            chain[rows[:, None], sites] = torch.where(free, drawn, current[:, sites])
-        return chain
-
-    return sweep
+def _by_chains(model: Model, holed: Tensor, generator: Generator) -> Completed:
+    free = holed == MISSING
+    starts = model.initial_codes(len(holed), generator).to(holed.dtype).where(free, holed)
+    swept = _by_sweeps(model, starts, free, generator)
+    if model.costly or not has_joint(model):
+        return swept._replace(mixed=True)
+    hot = annealing.hot_particles(model, holed, 1, generator).codes[0]
+    if _density(model, hot).isneginf().any():
+        return _by_exchanges(model, swept.codes, free, generator)
+    return swept if swept.mixed else _by_annealing(model, holed, swept.codes, generator)
 
 
-def _complete(model: Model, codes: Tensor, generator: Generator, start: Tensor | None) -> Tensor:
-    missing = codes == MISSING
-    sweep = _sweeper(model, missing)
-    if start is not None:
-        chain, n_sweeps = torch.where(missing, start, codes), WARM_SWEEPS
-    else:
-        chain = torch.where(missing, model.initial_codes(len(codes), generator), codes)
-        sizes = torch.tensor(model.cardinalities, device=codes.device)
-        other = torch.where(missing, (chain + 1) % sizes, codes)
-        seed = draw_seed(generator)
-        sources = [Generator(codes.device).manual_seed(seed) for _ in range(2)]
-        n_sweeps, streak, apart = 0, torch.zeros_like(codes, dtype=torch.int16), len(codes)
-        while n_sweeps < MOST_SWEEPS and apart > len(codes) // 100:
-            before = chain.clone()
-            chain, other = sweep(chain, 1, sources[0]), sweep(other, 1, sources[1])
-            n_sweeps, differ = n_sweeps + 2, chain != other
-            # Among many missing values a few always differ. They count as memory only if they
-            # stay the same few, or are many beside those that a sweep changes.
-            streak = (streak + 1) * differ
-            many = 2 * differ.sum(1) > (chain != before).sum(1)
-            apart = int((many | (4 * streak.amax(1) > n_sweeps)).sum())
-    return sweep(chain, n_sweeps, generator)
+def _density(model: Model, codes: Tensor) -> Tensor:
+    return in_pieces(model.log_density, codes, model.n_sites * model.n_states)
+
+
+def _by_sweeps(model: Model, chain: Tensor, free: Tensor, generator: Generator) -> Completed:
+    """Two chains share their random numbers until they all but meet, and one then runs on."""
+    sizes = torch.tensor(model.cardinalities, device=chain.device)
+    other = ((chain + 1) % sizes).to(chain.dtype).where(free, chain)
+    seed, classes = draw_seed(generator), model.colour_classes()
+    sources = [Generator(chain.device).manual_seed(seed) for _ in range(2)]
+    n_sweeps, streak, met = 0, torch.zeros_like(chain, dtype=torch.int16), False
+    while n_sweeps < MOST_SWEEPS and not met:
+        before, chain = chain, model.refill(chain, free, classes, sources[0])
+        other = model.refill(other, free, classes, sources[1])
+        n_sweeps, differ = n_sweeps + 2, chain != other
+        # Among many missing values a few always differ. They count as memory only if they
+        # stay the same few, or are many beside those that a sweep changes.
+        streak = (streak + 1) * differ
+        many = 2 * differ.sum(1) > (chain != before).sum(1)
+        met = int((many | (4 * streak.amax(1) > n_sweeps)).sum()) <= len(chain) // 100
+    return Completed(model.refill(chain, free, classes * n_sweeps, generator), met)
+
+
+def _by_annealing(model: Model, holed: Tensor, swept: Tensor, generator: Generator) -> Completed:
+    """Each row's particles are the proposals of an independence sampler, which weighs the modes."""
+    result, ladder = Completed(swept, False), None
+    for n_particles, sweeps in ATTEMPTS:
+        if result.mixed or (ladder and n_particles * sweeps * model.sweep_work() > WORK):
+            break
+        hot = annealing.hot_particles(model, holed, n_particles, generator)
+        ladder = ladder or annealing.measure_ladder(model, holed, hot.codes, generator)
+        codes, weights = annealing.cool(model, holed, hot, ladder.rungs(sweeps), generator)
+        chain, held = codes[0], weights[0]
+        for offered, weight in zip(codes[1:], weights[1:], strict=True):
+            accept = uniform(held.shape, generator) < (weight - held).exp()
+            chain, held = offered.where(accept[:, None], chain), weight.where(accept, held)
+        few = ~(weights.softmax(0).square().sum(0) * EFFECTIVE_PARTICLES <= 1)
+        result = Completed(chain, int(few.sum()) <= len(holed) // 50)
+    return result
+
+
+def _by_exchanges(model: Model, swept: Tensor, free: Tensor, generator: Generator) -> Completed:
+    """Under hard zeros, run two chains until each is as far from its past as from the other."""
+    others = model.initial_codes(len(swept), generator).to(swept.dtype).where(free, swept)
+    chains, free = torch.cat([swept, others]), free.repeat(2, 1)
+    for _ in range(MOST_SWEEPS):
+        if not len(lost := _density(model, chains).isneginf().nonzero()[:, 0]):
+            break
+        fresh = model.initial_codes(len(lost), generator).to(chains.dtype)
+        offered = fresh.where(free[lost], chains[lost])
+        chains[lost] = model.refill(offered, free[lost], model.colour_classes(), generator)
+    step = Around(Short(), Exchange(int(free.sum(1).max())))
+    for times in (2, 8, 32):
+        before, chains = chains, Repeated(step, times)(model, chains, generator, free)
+        first, second = chains.chunk(2)
+        if mixed := bool((chains != before).sum() >= 0.9 * 2 * (first != second).sum()):
+            break
+    return Completed(Repeated(step, 2 * times)(model, first, generator, free.chunk(2)[0]), mixed)

@@ -184,6 +184,30 @@ class EnergyModel(Model):
             codes[impossible] = self._offer(codes[impossible], sites.repeat(offers), generator)
         return possible_rows(self, codes, generator)[:n_rows]
 
+    def sweep_work(self) -> float:
+        """Where gradients serve, a sweep of ``anneal`` is one update of a block."""
+        evaluation = 500 + self._cost.work / 50
+        return evaluation * (4 if self._has_slopes else self.n_sites * (self.n_states - 1))
+
+    @cached_property
+    def _has_slopes(self) -> bool:
+        """Whether sweeps are dear, and the energy has a gradient that can replace them."""
+        generator = make_generator(0, "trial rows", self.device)
+        return self.costly and self._walk(super().initial_codes(8, generator)).has_slopes()
+
+    def anneal(
+        self,
+        codes: Tensor,
+        betas: Sequence[float],
+        generator: Generator,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        if not self._has_slopes:
+            return super().anneal(codes, betas, generator, free)
+        walk = self._walk(codes)
+        weights = walk.anneal(betas, generator, free)
+        return walk.codes.to(codes.dtype), weights
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         if not self.costly or (width := self._schedule.width) == 1:
             return super().advance(codes, sweeps, generator)

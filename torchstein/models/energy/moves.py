@@ -1,18 +1,22 @@
 """Reversible updates for an energy that is costly to evaluate, on each row's own sites."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from torchstein._support.randomness import categorical, uniform
+from torchstein._support.randomness import uniform
 from torchstein.models.black_box import Energy
 
 # A gradient costs about as much as this many energies.
 GRADIENT_COST = 2.5
 TRIAL_STEPS = 16
+# While annealing, each block holds one of these shares of the sites, picked at random.
+BLOCK_SHARES = (1, 1 / 4, 1 / 16)
 
 
 class Schedule(NamedTuple):
@@ -47,7 +51,7 @@ class Walk:
 
     def _set(self, sites: Tensor, states: Tensor) -> None:
         self.codes.scatter_(1, sites, states)
-        self.x.scatter_(1, sites, self.values[sites, states])
+        self.x.scatter_(1, sites, self.values.take(sites * self.values.shape[1] + states))
 
     @torch.no_grad()
     def single_sites(self, sites: Tensor, generator: Generator, beta: Tensor | float = 1) -> Tensor:
@@ -67,26 +71,69 @@ class Walk:
 
     @torch.no_grad()
     def _blocks(self, sites: Tensor, generator: Generator) -> Tensor:
-        """Redraw each block as if the energy were linear, and correct by Metropolis's rule."""
-        energies, slopes = self._with_slopes()
+        tangent = self._with_slopes()
         for block in sites.unbind(1):
-            old, out = self.codes.gather(1, block), self._proposal(slopes, block)
-            new = categorical(out, generator)
-            self._set(block, new)
-            offered, new_slopes = self._with_slopes()
-            back = self._proposal(new_slopes, block)
-            hastings = back.gather(2, old[..., None]) - out.gather(2, new[..., None])
-            gain = energies - offered + hastings.sum((1, 2))
-            accept = uniform(energies.shape, generator) < gain.exp()
-            self._set(block, new.where(accept[:, None], old))
-            energies = offered.where(accept, energies)
-            slopes = new_slopes.where(accept[:, None], slopes)
+            tangent = self._redraw(block, tangent, generator)
         return self.codes
 
-    def _proposal(self, slopes: Tensor, block: Tensor) -> Tensor:
-        logits = -slopes.gather(1, block)[..., None] * self.values[block]
-        absent = torch.arange(logits.shape[2], device=block.device) >= self.sizes[block, None]
-        return logits.masked_fill(absent, -torch.inf).log_softmax(2)
+    @torch.no_grad()
+    def anneal(self, betas: Sequence[float], generator: Generator, free: Tensor | None) -> Tensor:
+        """``Model.anneal``, with one random block for each β. Returns the log weights."""
+        (n_rows, n_sites), tangent = self.codes.shape, self._with_slopes()
+        weights = self.x.new_zeros(n_rows, dtype=torch.float64)
+        picks = (uniform((len(betas),), generator) * len(BLOCK_SHARES)).long().tolist()
+        for step, (before, after) in enumerate(pairwise(betas)):
+            if step:
+                width = math.ceil(n_sites * BLOCK_SHARES[picks[step]])
+                block = uniform((n_sites,), generator).argsort()[:width].expand(n_rows, -1)
+                tangent = self._redraw(block, tangent, generator, before, free)
+            weights.sub_(tangent[0], alpha=after - before)
+        return weights
+
+    def _redraw(
+        self,
+        block: Tensor,
+        tangent: tuple[Tensor, Tensor],
+        generator: Generator,
+        beta: float = 1.0,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Redraw a block as if the energy were linear, and correct by Metropolis's rule.
+
+        ``tangent`` holds the rows' energies and slopes, and so does the result.
+        """
+        (energies, slopes), old = tangent, self.codes.gather(1, block)
+        loose = None if free is None else free.gather(1, block)
+        out = self._proposal(slopes, block, beta)
+        new = (out.exp().cumsum(0)[:-1] <= uniform(old.shape, generator)).sum(0)
+        new = new if loose is None else new.where(loose, old)
+        before = self.codes.clone(), self.x.clone()
+        self._set(block, new)
+        offered, new_slopes = self._with_slopes()
+        back = self._proposal(new_slopes, block, beta)
+        hastings = (back.gather(0, old[None]) - out.gather(0, new[None]))[0]
+        hastings = hastings if loose is None else hastings.where(loose, 0)
+        gain = beta * (energies - offered) + hastings.sum(1)
+        # Rounding can propose a state that a site lacks, which makes the gain infinite.
+        refused = ~(uniform(energies.shape, generator) < gain.exp()) | hastings.sum(1).isinf()
+        rows = refused.nonzero()[:, 0]
+        self.codes[rows], self.x[rows] = before[0][rows], before[1][rows]
+        return offered.where(~refused, energies), new_slopes.index_copy(0, rows, slopes[rows])
+
+    def _proposal(self, slopes: Tensor, block: Tensor, beta: float) -> Tensor:
+        """(q, m, width) log chances. With the states first, the softmax fills vector lanes."""
+        shared = block[:1] if block.stride(0) == 0 else block
+        states = torch.arange(self.values.shape[1], device=block.device)[:, None, None]
+        absent = torch.where(states >= self.sizes[shared], -torch.inf, 0).to(slopes.dtype)
+        values = self.values.T[:, shared]
+        return torch.addcmul(absent, slopes.gather(1, block), values, value=-beta).log_softmax(0)
+
+    def has_slopes(self) -> bool:
+        """Whether the energy has a gradient in its input."""
+        try:
+            return bool(self._with_slopes()[1].any())
+        except RuntimeError:
+            return False
 
     def _with_slopes(self) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False), torch.enable_grad():

@@ -159,6 +159,9 @@ class ERGM(Model):
         kernels.gibbs(rows, self.terms.ends, sites, self._chain().weights, heat, _rng(generator))
         return torch.from_numpy(rows).to(codes)
 
+    def sweep_work(self) -> float:
+        return 1000 + 60 * self.n_sites
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         rows = self._chain().run(_on_host(codes), np.full(1, float(sweeps)), _rng(generator))
         return torch.from_numpy(rows[:, 0]).to(codes)

@@ -219,6 +219,9 @@ class FactorGraph(Model):
             return self.tables.sweep(codes, torch.cat(tuple(classes)), 1, generator, beta)
         return super().resample(codes, classes, generator, beta)
 
+    def sweep_work(self) -> float:
+        return 3000 + 5 * self.n_states * sum(self.tables.orders)
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         if self.tables.runs_compiled(codes, sweeps * self.n_sites):
             return self.tables.sweep(codes, torch.arange(self.n_sites), sweeps, generator, None)

@@ -90,10 +90,31 @@ class Pairwise(Model):
             return self._sweep(codes, classes, 1, generator, beta)
         return super().resample(codes, classes, generator, beta)
 
+    def refill(
+        self,
+        codes: Tensor,
+        free: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None = None,
+    ) -> Tensor:
+        if self._runs_compiled() and classes:
+            return self._sweep(codes, classes, 1, generator, beta, free)
+        return super().refill(codes, free, classes, generator, beta)
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         if self._runs_compiled():
             return self._sweep(codes, self.colour_classes(), sweeps, generator)
         return super().advance(codes, sweeps, generator)
+
+    def sweep_work(self) -> float:
+        if not self._runs_compiled():
+            return super().sweep_work()
+        return (
+            1000
+            + self.n_sites * self.n_states
+            + self.weights[:1].numel() ** 0.5 * len(self.edges) / 4
+        )
 
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights]
@@ -136,13 +157,14 @@ class Pairwise(Model):
         repeats: int,
         generator: Generator,
         beta: Tensor | None = None,
-        **options: Any,
+        free: Tensor | None = None,
     ) -> Tensor:
         kernel, fields = self._kernel()
         parameters = self._arrays(codes, fields)
         order = torch.cat(tuple(classes)).numpy()
         betas = np.ones(len(codes), np.float32) if beta is None else single(beta.expand(len(codes)))
-        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), **options)
+        loose = np.zeros((0, 0), bool) if free is None else free.expand_as(codes).numpy()
+        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), loose)
 
     def _matrix(self) -> Tensor:
         """The symmetric (d, d) matrix, where each edge has one weight."""

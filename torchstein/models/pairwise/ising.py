@@ -195,12 +195,19 @@ class Ising(Pairwise):
 
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         """Sweeps, and in long runs on the CPU cluster updates too, which melt frozen domains."""
-        if self._runs_compiled() and sweeps >= _SWEEPS_PER_CLUSTER_UPDATE:
-            from torchstein._compiled.clusters import redraw_clusters
-
-            parameters = self._arrays(codes, self.fields)
-            codes = redraw_clusters(codes, *parameters, draw_seed(generator))
+        if sweeps >= _SWEEPS_PER_CLUSTER_UPDATE:
+            codes = self._redraw_clusters(codes, generator)
         return super().advance(codes, sweeps, generator)
+
+    def leap(self, codes: Tensor, generator: Generator) -> Tensor:
+        return self.move(self._redraw_clusters(self.move(codes, generator), generator), generator)
+
+    def _redraw_clusters(self, codes: Tensor, generator: Generator) -> Tensor:
+        if not self._runs_compiled():
+            return codes
+        from torchstein._compiled.clusters import redraw_clusters
+
+        return redraw_clusters(codes, *self._arrays(codes, self.fields), draw_seed(generator))
 
     def jump(self, codes: Tensor, generator: Generator) -> Tensor:
         """Flip all spins, by Barker's rule. Only the fields feel it."""
@@ -215,15 +222,6 @@ class Ising(Pairwise):
         from torchstein._compiled.ising import sweep
 
         return sweep, self.fields
-
-    def fast_redraw(self, free: Tensor) -> Callable[[Tensor, int, Generator], Tensor] | None:
-        """Compiled sweeps that change only the ``free`` cells of some rows."""
-        every = [torch.arange(self.n_sites)]
-
-        def sweep(codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
-            return self._sweep(codes, every, sweeps, generator, free=free)
-
-        return sweep if self._runs_compiled() else None
 
     def fast_loss(self, rows: Rows) -> Loss | None:
         return SpinLoss(self, rows, self.edges) if self._is_dense() else None

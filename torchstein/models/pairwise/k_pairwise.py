@@ -13,7 +13,7 @@ from torchstein.fitting.field_losses import FLOOR, Parts, Piece, SpinLoss
 from torchstein.fitting.losses import Loss, Rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.model import Model
-from torchstein.models.pairwise.base import single
+from torchstein.models.pairwise.base import Pairwise, single
 from torchstein.models.pairwise.ising import MAX_DENSE_SITES, Ising
 from torchstein.models.views import derived
 
@@ -86,7 +86,10 @@ class KPairwise(Ising):
         return pairs[strengths > 0], strengths[strengths > 0]
 
     resample = Ising.resample
-    advance = Ising.advance
+    refill = Ising.refill
+    # Cluster updates know nothing of the count's potential.
+    advance = Pairwise.advance
+    sweep_work = Ising.sweep_work
 
     def jump(self, codes: Tensor, generator: Generator) -> Tensor:
         """Flip all spins, by Barker's rule."""

@@ -1,7 +1,9 @@
 """The restricted Boltzmann machine, with its hidden units summed out."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import torch
@@ -23,6 +25,8 @@ from torchstein.models.views import Readable
 MOVE_STEPS = 4
 # With fewer terms than this, loading the compiled conditionals costs more than they save.
 COMPILED_TERMS = 2**17
+# The most terms in an exact log Z, which lists the states of the smaller layer.
+LISTED_TERMS = 2**31
 
 
 class RBM(Model):
@@ -116,19 +120,63 @@ class RBM(Model):
 
         return self._in_pieces(piece, codes)
 
+    @torch.no_grad()
+    def log_z(self) -> float | None:
+        """The sum over the smaller layer's states, with the other layer summed out."""
+        weights, listed, summed = self.weights.T, self.hidden_bias, self.visible_bias
+        if self.n_sites < self.n_hidden:
+            weights, listed, summed = self.weights, summed, listed
+        if 2 ** len(listed) * len(summed) > LISTED_TERMS:
+            return None
+        weights, listed, summed = weights.double(), listed.double(), summed.double()
+        bits = torch.arange(len(listed), device=self.device)
+        numbers = torch.arange(2 ** len(listed), device=self.device)
+
+        def piece(some: Tensor) -> Tensor:
+            units = (some[:, None] >> bits & 1).double()
+            return units @ listed + _softplus(torch.addmm(summed, units, weights)).sum(1)
+
+        return float(in_pieces(piece, numbers, 16 * len(summed)).logsumexp(0))
+
     # Moves
+
+    def sweep_work(self) -> float:
+        return 300 + 8 * (self.n_sites + self.n_hidden) + self.weights.numel() / 10
+
+    @torch.no_grad()
+    def anneal(
+        self,
+        codes: Tensor,
+        betas: Sequence[float],
+        generator: Generator,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Temper the joint law of both layers, whose block Gibbs steps stay exact."""
+        rows = codes.to(self.dtype)
+        weights = torch.zeros(len(codes), dtype=torch.float64, device=codes.device)
+        inputs = self.hidden_inputs(rows)
+        for step, (before, after) in enumerate(pairwise(betas)):
+            if step:
+                hidden = _switch(before * inputs, generator)
+                pull = torch.addmm(
+                    self.visible_bias, hidden, self.weights.T, beta=before, alpha=before
+                )
+                drawn = _switch(pull, generator)
+                rows = drawn if free is None else drawn.where(free, rows)
+                inputs = self.hidden_inputs(rows)
+            weights.add_(rows @ self.visible_bias, alpha=after - before)
+            weights += (_softplus(after * inputs) - _softplus(before * inputs)).sum(1)
+        # At β = 0 each hidden unit still adds log 2.
+        return rows.to(codes.dtype), weights + (betas[-1] - betas[0]) * self.n_hidden * math.log(2)
 
     @torch.no_grad()
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         """Block Gibbs steps, visible → hidden → visible, each of which is reversible."""
 
-        def switch(inputs: Tensor) -> Tensor:
-            return inputs.sigmoid_().gt_(uniform(inputs.shape, generator))
-
         def run(rows: Tensor) -> Tensor:
             for _ in range(sweeps):
-                hidden = switch(self.hidden_inputs(rows))
-                rows = switch(torch.addmm(self.visible_bias, hidden, self.weights.T))
+                hidden = _switch(self.hidden_inputs(rows), generator)
+                rows = _switch(torch.addmm(self.visible_bias, hidden, self.weights.T), generator)
             return rows.to(codes.dtype, copy=True)
 
         return self._in_pieces(run, codes)
@@ -191,6 +239,11 @@ class RBM(Model):
 
     def config(self) -> dict[str, Any]:
         return {**self.state_dict(), "names": self.names, "states": self.states}
+
+
+def _switch(inputs: Tensor, generator: Generator) -> Tensor:
+    """Units drawn from their log-odds, which are overwritten."""
+    return inputs.sigmoid_().gt_(uniform(inputs.shape, generator))
 
 
 def _softplus(inputs: Tensor) -> Tensor:

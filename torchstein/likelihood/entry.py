@@ -1,0 +1,171 @@
+"""``log_likelihood``: how probable a model finds some rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from torchstein._support.checks import check_count
+from torchstein._support.jsonable import jsonable
+from torchstein._support.modes import plain_modes
+from torchstein._support.randomness import Rng, make_generator
+from torchstein._support.wording import count
+from torchstein.data.table import MISSING
+from torchstein.likelihood.brackets import MOST_PARTICLES, bracket
+from torchstein.likelihood.sums import ExactSums
+from torchstein.model import Model
+from torchstein.models.vetting import vet
+from torchstein.sampling.annealing import blank_row
+
+TOLERANCE = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class Likelihood:
+    """The mean log-probability of some rows under a model, in nats a row.
+
+    Attributes:
+        value: The mean of log μ(x), with missing values summed out. It is -inf if a row is
+            impossible.
+        low: A lower bound on ``value``. The two bounds hold together with 99% confidence, and
+            allow for the error of annealing, not for the choice of rows.
+        high: The upper bound.
+        log_z: The log of the sum of exp ``model.log_density`` over all rows.
+        exact: Whether no annealing was needed. The bounds then equal ``value``.
+        n_rows: The number of rows.
+        n_missing: The number of missing values.
+    """
+
+    value: float
+    low: float
+    high: float
+    log_z: float
+    exact: bool
+    n_rows: int
+    n_missing: int = 0
+
+    def __repr__(self) -> str:
+        rows = count(self.n_rows, "row")
+        if self.n_missing:
+            rows += f", with {count(self.n_missing, 'missing value')} summed out"
+        if self.value == -torch.inf:
+            how = "The model gives some row probability zero."
+        elif self.exact:
+            how = f"It is exact, and log Z is {self.log_z:.4f}."
+        else:
+            how = (
+                f"Annealing puts it between {self.low:.4f} and {self.high:.4f} with 99% "
+                f"confidence, and log Z at {self.log_z:.4f}."
+            )
+        return f"The log-likelihood is {self.value:.4f} nats a row, over {rows}.\n{how}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes by name, as values that strict JSON can hold; infinities become None."""
+        return jsonable(self)
+
+
+class RowLikelihoods(NamedTuple):
+    """(rows,) log μ(x), and how far the truth of their weighted mean may lie below and above."""
+
+    values: Tensor
+    below: float
+    above: float
+    log_z: float
+    exact: bool
+
+
+@plain_modes()
+def log_likelihood(
+    model: Model,
+    data: Any,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    tolerance: float = TOLERANCE,
+    max_sweeps: int | None = None,
+    rng: Rng = None,
+) -> Likelihood:
+    """mean_rows log μ(x) = mean_rows log_density(x) − log Z.
+
+    It is exact where the family knows its log Z, its graph is narrow, or its states can be listed.
+    Otherwise annealing estimates it, and brackets it.
+
+    Args:
+        model: The law μ.
+        data: (rows, sites). Missing values are summed out.
+        weights: The share of each row in the population.
+        counts: How many times each row was seen.
+        tolerance: Annealing stops once its bracket is this many nats wide.
+        max_sweeps: The longest run of annealing. By default, about half a minute's work.
+        rng: A seed or a generator.
+
+    >>> import torchstein as ts
+    >>> log_likelihood(ts.Ising.lattice((3, 3), coupling=0.3), [[1] * 9])
+    The log-likelihood is -1.9469 nats a row, over 1 row.
+    It is exact, and log Z is 7.3469.
+    """
+    vet(model)
+    if not (isinstance(tolerance, int | float) and tolerance > 0):
+        raise ValueError(f"tolerance must be a positive number of nats, not {tolerance!r}")
+    max_sweeps = None if max_sweeps is None else check_count(max_sweeps, "max_sweeps", 2)
+    model.check_joint("the likelihood")
+    table = model.encode(data).annotate(weights=weights, counts=counts)
+    generator = make_generator(rng, "likelihood", model.device)
+    ones = torch.ones(len(table), dtype=torch.float64, device=model.device)
+    shares = ones if table.weights is None else table.weights.double()
+    codes, shares = table.codes[shares > 0], shares[shares > 0] / shares.sum()
+    found = row_likelihoods(model, codes, shares, generator, tolerance, max_sweeps)
+    value = float(found.values @ shares)
+    low, high = value - found.below, value + found.above
+    return Likelihood(value, low, high, found.log_z, found.exact, len(table), table.n_missing)
+
+
+@torch.no_grad()
+def row_likelihoods(
+    model: Model,
+    codes: Tensor,
+    shares: Tensor,
+    generator: Generator,
+    tolerance: float = TOLERANCE,
+    max_sweeps: int | None = None,
+) -> RowLikelihoods:
+    """log μ of each row's observed values. ``shares`` weigh the rows, and add up to 1."""
+    exact, blank = ExactSums(model, generator), blank_row(model)
+    options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps}
+    missing = codes == MISSING
+    complete, partial = ~missing.any(1), missing.any(1) & ~missing.all(1)
+    sums, below, above = shares.new_zeros(len(codes)), 0.0, 0.0
+    sums[complete] = exact(codes[complete])
+    if sums.isnan().any():
+        raise ValueError(
+            "hard zeros block the path on which the conditionals give a row's density; "
+            "give the model a log_density method"
+        )
+
+    log_z = exact(blank)
+    if annealed := bool(log_z.isnan()):
+        seen = codes[complete & sums.isfinite()]
+        order = torch.randperm(len(seen), generator=generator, device=seen.device)
+        seen = seen[order[: 4 * MOST_PARTICLES]]
+        log_z, low, high = bracket(
+            model, blank, shares.new_ones(1), generator, seen=seen, **options
+        )
+        # Z is at least the sum over the distinct rows that were seen.
+        least = float(exact(seen.unique(dim=0)).logsumexp(0)) if len(seen) else low
+        log_z, low, high = log_z.clamp(min=least), max(low, least), max(high, least)
+        below, above = high - float(log_z), float(log_z) - low
+    if not log_z.isfinite():
+        raise ValueError("the model has no law: every state is impossible, or one is infinite")
+
+    if partial.any():
+        holed, kinds = codes[partial].unique(dim=0, return_inverse=True)
+        found = exact(holed)
+        if (left := found.isnan()).any():
+            parts = found.new_zeros(len(holed)).index_add_(0, kinds, shares[partial])[left]
+            found[left], low, high = bracket(model, holed[left], parts, generator, **options)
+            middle, annealed = float(found[left] @ parts), True
+            below, above = below + middle - low, above + high - middle
+        sums[partial] = found[kinds]
+    values = (sums - log_z).where(complete | partial, 0)
+    return RowLikelihoods(values, below, above, float(log_z), not annealed)

@@ -1,0 +1,119 @@
+"""Exact sums of a model's density over the completions of rows. The blank row's sum is Z."""
+
+from functools import cached_property
+
+import torch
+from torch import Generator, Tensor
+
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.pieces import in_pieces
+from torchstein._support.progress import progress
+from torchstein.data.table import MISSING
+from torchstein.exact.enumeration import can_enumerate, in_double, log_probabilities
+from torchstein.model import Model
+from torchstein.models.factor_graph.elimination import MOST_CELLS, log_sums, plan_elimination
+from torchstein.sampling.imputation import completions
+
+#: The most values that listing, and the most table entries that elimination, may take in all.
+LISTED_CELLS, ELIMINATED_CELLS = 2**27, 2**29
+#: A row with more completions is left to the other routes.
+MOST_COMPLETIONS = 2**12
+
+
+class ExactSums:
+    """log Σ exp ``log_density`` over each row's completions, by the first route that can."""
+
+    def __init__(self, model: Model, generator: Generator) -> None:
+        self.model, self.generator = model, generator
+
+    @cached_property
+    def _precise(self) -> Model:
+        return self.model if self.model.costly else in_double(self.model)
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        """(m,) in float64, with NaN where no route is within reach."""
+        sums = codes.new_full((len(codes),), torch.nan, dtype=torch.float64)
+        for route in (self._own, self._listed, self._eliminated, self._enumerated):
+            left = sums.isnan()
+            if left.any() and (found := route(codes[left])) is not None:
+                sums[left] = found.double()
+        return sums
+
+    def _density(self, codes: Tensor) -> Tensor:
+        cells = self.model.n_sites * self.model.n_states
+        return in_pieces(self._precise.log_density, codes, cells).double()
+
+    def _own(self, codes: Tensor) -> Tensor | None:
+        if (marginal := self._precise.log_marginal(codes)) is not None:
+            return marginal
+        holes = (codes == MISSING).sum(1)
+        sums = torch.full_like(holes, torch.nan, dtype=torch.float64)
+        if (complete := holes == 0).any():
+            sums[complete] = self._density(codes[complete])
+        if (blank := holes == codes.shape[1]).any() and (log_z := self.model.log_z()) is not None:
+            sums[blank] = float(log_z)
+        return sums
+
+    def _listed(self, codes: Tensor) -> Tensor:
+        most = min(MOST_COMPLETIONS, LISTED_CELLS // codes.numel())
+        sums = codes.new_full((len(codes),), torch.nan, dtype=torch.float64)
+        for listing in completions(self._precise, codes.long(), most):
+            sums[listing.rows] = listing.densities.double().logsumexp(1)
+        return sums
+
+    def _eliminated(self, codes: Tensor) -> Tensor | None:
+        model, sizes = self.model, self.model.cardinalities
+        if (batches := model.log_factors()) is None:
+            return None
+        # A table of zeros would only make the graph wider.
+        masks = [tables.flatten(1).any(1) for _, tables in batches]
+        batches = [(s[used], t[used]) for (s, t), used in zip(batches, masks, strict=True)]
+        scopes = [tuple(scope) for sites, _ in batches for scope in sites.tolist()]
+        most = min(MOST_CELLS, ELIMINATED_CELLS // len(codes))
+        if (plan := plan_elimination(sizes, scopes, most)) is None:
+            return None
+        tables = (table for _, batch in batches for table in batch)
+        factors = [
+            (scope, table[tuple(slice(sizes[site]) for site in scope)][..., None])
+            for scope, table in zip(scopes, tables, strict=True)
+        ]
+        states = torch.arange(model.n_states, device=codes.device)[:, None]
+
+        def piece(rows: Tensor) -> Tensor:
+            seen = rows.T[:, None]
+            allowed = ((seen == states) | (seen == MISSING)).double().log()
+            evidence = [((site,), allowed[site, :size]) for site, size in enumerate(sizes)]
+            return log_sums(sizes, factors + evidence, plan.order, codes.device)
+
+        pieces = codes.split(rows_per_piece(plan.cells // 4))
+        sums = torch.cat([piece(rows) for rows in progress(pieces, "summing")])
+        # The tables may differ from the density by a constant.
+        row = model.initial_codes(1, self.generator).long()
+        own = sum(t[torch.arange(len(s), device=s.device), *row[0, s].T].sum() for s, t in batches)
+        return sums + self._density(row) - own
+
+    @cached_property
+    def _table(self) -> Tensor:
+        """The density of every row, with an axis for each site."""
+        table = log_probabilities(self.model).view(self.model.cardinalities)
+        if (best := self._anchor(table)) is None:
+            return table
+        return table + self._density(best) - table[tuple(best[0])]
+
+    def _anchor(self, table: Tensor) -> Tensor | None:
+        """A possible row whose density is known. Hard zeros can hide it from the default's path."""
+        possible = table.isfinite().nonzero()
+        for rows in possible.split(rows_per_piece(self.model.n_sites)):
+            if len(known := rows[self._density(rows).isfinite()]):
+                return known[:1]
+        return None
+
+    def _enumerated(self, codes: Tensor) -> Tensor | None:
+        if not can_enumerate(self.model):
+            return None
+        picks = [
+            tuple(slice(None) if code == MISSING else code for code in row)
+            for row in codes.tolist()
+        ]
+        sums = [self._table[pick].flatten().logsumexp(0) for pick in progress(picks, "summing")]
+        return torch.stack(sums)
