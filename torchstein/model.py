@@ -23,8 +23,7 @@ LAW = ("logits", "all_logits", "log_odds", "log_density")
 _SHORTCUTS = (
     *(*LAW[1:], "log_factors", "interactions", "fast_loss", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
-    "sums_out_missing",
-    *("log_z", "log_marginal", "refill", "leap", "anneal", "sweep_work"),
+    *("sums_out_missing", "log_z", "refill", "leap", "anneal", "sweep_work"),
 )
 
 
@@ -198,10 +197,6 @@ class Model(nn.Module, ABC):
 
     def log_z(self) -> float | None:
         """log Σ exp ``log_density`` over all rows, by the family's own exact route, or None."""
-        return None
-
-    def log_marginal(self, codes: Tensor) -> Tensor | None:
-        """(m,): ``log_density`` with the missing values summed out exactly, or None."""
         return None
 
     def interactions(self) -> tuple[Tensor, Tensor] | None:

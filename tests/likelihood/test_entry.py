@@ -55,6 +55,7 @@ MODELS = {
     "k-pairwise": lambda: ts.KPairwise(torch.zeros(5, 5), normal(5), normal(6)),
     "rbm": lambda: ts.RBM(normal(7, 3), normal(7), normal(3)),
     "wide rbm": lambda: ts.RBM(normal(4, 30), normal(4), normal(30)),
+    "classes": lambda: ts.fit(ts.LatentClass, ts.exact.sample(glass(5), 300, rng=0), rng=0),
     "only logits": lambda: OnlyLogits(6),
     "hard zeros": lambda: conserved(8),
 }

@@ -44,8 +44,8 @@ class ExactSums:
         return in_pieces(self._precise.log_density, codes, cells).double()
 
     def _own(self, codes: Tensor) -> Tensor | None:
-        if (marginal := self._precise.log_marginal(codes)) is not None:
-            return marginal
+        if self.model.sums_out_missing():
+            return self._density(codes)
         holes = (codes == MISSING).sum(1)
         sums = torch.full_like(holes, torch.nan, dtype=torch.float64)
         if (complete := holes == 0).any():

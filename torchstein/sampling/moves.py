@@ -91,11 +91,11 @@ class Exchange:
         sizes = torch.tensor(model.cardinalities, device=codes.device)
         graph, density = model.interactions(), model.log_density(codes)
         for _ in range(self.steps):
-            if graph and len(graph[0]) and uniform((), generator) < 0.5:
+            pairs = _unequal_pairs(codes, generator, free)
+            if graph and len(graph[0]):
+                # Half of the rows try an edge, a strong one by preference.
                 picks = torch.multinomial(graph[1].double(), len(codes), True, generator=generator)
-                pairs = graph[0][picks]
-            else:
-                pairs = _unequal_pairs(codes, generator, free)
+                pairs = pairs.where(uniform((len(codes), 1), generator) < 0.5, graph[0][picks])
             old = codes.gather(1, pairs)
             allowed = (old.flip(1) < sizes[pairs]).all(1)
             if free is not None:

@@ -187,7 +187,7 @@ class EnergyModel(Model):
     def sweep_work(self) -> float:
         """Where gradients serve, a sweep of ``anneal`` is one update of a block."""
         evaluation = 500 + self._cost.work / 50
-        return evaluation * (4 if self._has_slopes else self.n_sites * (self.n_states - 1))
+        return evaluation * (5 if self._has_slopes else self.n_sites * (self.n_states - 1))
 
     @cached_property
     def _has_slopes(self) -> bool:

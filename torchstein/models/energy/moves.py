@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -78,14 +79,16 @@ class Walk:
 
     @torch.no_grad()
     def anneal(self, betas: Sequence[float], generator: Generator, free: Tensor | None) -> Tensor:
-        """``Model.anneal``, with one random block for each β. Returns the log weights."""
+        """``Model.anneal``, with one block for each β. Returns the log weights."""
         (n_rows, n_sites), tangent = self.codes.shape, self._with_slopes()
         weights = self.x.new_zeros(n_rows, dtype=torch.float64)
-        picks = (uniform((len(betas),), generator) * len(BLOCK_SHARES)).long().tolist()
         for step, (before, after) in enumerate(pairwise(betas)):
             if step:
-                width = math.ceil(n_sites * BLOCK_SHARES[picks[step]])
-                block = uniform((n_sites,), generator).argsort()[:width].expand(n_rows, -1)
+                # The block follows from the rung alone, so that the way back meets the same ones.
+                rung = np.random.default_rng([hash(before), min(step, len(betas) - 1 - step)])
+                width = math.ceil(n_sites * rung.choice(BLOCK_SHARES))
+                sites = torch.from_numpy(rung.permutation(n_sites)[:width])
+                block = sites.to(self.x.device).expand(n_rows, -1)
                 tangent = self._redraw(block, tangent, generator, before, free)
             weights.sub_(tangent[0], alpha=after - before)
         return weights
