@@ -23,8 +23,8 @@ from torchstein.fitting.overlap import overlaps_training
 from torchstein.fitting.scoring import PairedLosses, deal_folds, held_out_losses, independent_units
 from torchstein.model import Model
 from torchstein.models import family_named
-from torchstein.models.vetting import vet
 from torchstein.results.types import LEVEL
+from torchstein.vetting import vet
 
 if TYPE_CHECKING:
     import pandas as pd

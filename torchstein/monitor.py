@@ -20,8 +20,8 @@ from torchstein.goodness.given import N_RESAMPLES
 from torchstein.goodness.pooled import pooled_test
 from torchstein.goodness.snapshot import Snapshot, unwrapped
 from torchstein.goodness.stream import Stream
-from torchstein.models.vetting import vet
 from torchstein.results.types import Result
+from torchstein.vetting import vet
 
 
 class Monitor:

@@ -218,3 +218,19 @@ def test_a_function_that_fails_in_both_types_shows_its_own_error():
     model = ts.EnergyModel(lambda x: x @ torch.ones(3), 2, states=(0, 1))
     with pytest.raises(RuntimeError, match="size mismatch"):
         model.prob_one([[0, 1]])
+
+
+def test_a_large_vocabulary_takes_bounded_work():
+    scores, scored = torch.randn(50_000, generator=torch.Generator().manual_seed(0)), []
+
+    def energy(x):
+        scored.append(len(x))
+        return -scores[x.long()].sum(1)
+
+    model = ts.EnergyModel(energy, 8, states=range(50_000))
+    rows = ts.sample(model, 60, sweeps=40, rng=0)
+    # Under weights of exp(score), a normal score has mean 1.
+    assert scores[rows.long()].mean() == pytest.approx(1, abs=0.2)
+    with pytest.raises(ValueError, match="would take 23,999,520 energies"):
+        model.conditionals(rows)
+    assert sum(scored) < 100_000

@@ -30,3 +30,15 @@ def test_a_completion_crosses_barriers_that_single_sites_cannot():
     assert abs(drawn[::3].float().mean() - torch.tensor(2.0).sigmoid()) < 0.03
     assert not drawn[1::3].any()
     assert drawn.min() == 0
+
+
+@pytest.mark.parametrize("coupling", [0.15, 0.5])
+def test_rows_with_many_gaps_follow_the_model(coupling):
+    # With one end seen, the mean spin k sites along a chain is tanh(J)^k.
+    model, n_rows = ts.Ising.lattice((60,), coupling, periodic=False), 4000
+    codes = torch.full((n_rows, 60), -1)
+    codes[:, 0] = 1
+    spins = 2.0 * impute(model, codes, torch.Generator().manual_seed(0)) - 1
+    bond = torch.tensor(coupling).tanh()
+    assert (spins.mean(0) - bond ** torch.arange(60)).abs().max() < 4.5 / n_rows**0.5
+    assert abs((spins[:, 1:] * spins[:, :-1]).mean() - bond) < 4 / (59 * n_rows) ** 0.5

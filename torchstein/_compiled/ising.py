@@ -12,6 +12,7 @@ from torchstein._compiled.lanes import (
     bernoulli,
     carry_in,
     carry_out,
+    decay,
     next_uniform,
     seeded_streams,
 )
@@ -129,8 +130,11 @@ def _sweep(
                 if len(free):
                     loose = free[site, first_row:]
                     for lane in range(n_lanes):
+                        # Monotone in the chance, so that chains with the same seed meet.
                         tilt = (pull[lane] + intercept) * coldness[lane]
-                        drawn = float32(bernoulli(tilt, next_uniform(streams, lane)))
+                        odds = decay(abs(tilt))
+                        chance = next_uniform(streams, lane) * (float32(1) + odds)
+                        drawn = float32(chance < (float32(1) if tilt > 0 else odds))
                         block[site, lane] = drawn if loose[lane] else block[site, lane]
                     continue
                 for lane in range(n_lanes):

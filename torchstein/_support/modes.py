@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 
-from torchstein.model import Model
+if TYPE_CHECKING:
+    from torchstein.model import Model
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def plain_modes() -> Iterator[None]:
         yield
 
 
-def thawed(model: Model) -> Model:
+def thawed(model: "Model") -> "Model":
     """A model to refit. Freezing some parameters fixes them, but freezing all only saves memory."""
     flags = [value.requires_grad for value in model.parameters()]
     return copy.deepcopy(model).requires_grad_() if flags and not any(flags) else model

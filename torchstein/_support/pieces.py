@@ -1,16 +1,19 @@
 """Large evaluations in bounded memory, with or without gradients."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torchstein._support.limits import rows_per_piece
-from torchstein.model import Model
+
+if TYPE_CHECKING:
+    from torchstein.model import Model
 
 
-def pieces_of(rows: Tensor, model: Model) -> tuple[Tensor, ...]:
+def pieces_of(rows: Tensor, model: "Model") -> tuple[Tensor, ...]:
     """``rows`` in pieces whose conditionals at every site fit in a working array."""
     return rows.split(rows_per_piece(model.n_sites * model.n_states))
 

@@ -28,7 +28,7 @@ from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
 from torchstein.model import Model
 from torchstein.models import family_named
-from torchstein.models.vetting import vet
+from torchstein.vetting import vet
 
 
 @plain_modes()

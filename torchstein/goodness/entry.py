@@ -27,10 +27,10 @@ from torchstein.goodness.statistic import Statistic, as_statistic, statistic_tes
 from torchstein.goodness.streamed import many_process_test, table_or_test
 from torchstein.goodness.tails.outliers import impossible_rows
 from torchstein.model import Model
-from torchstein.models.vetting import vet
 from torchstein.results.types import LEVEL, Result, renamed, renumbered
 from torchstein.sampling.entry import MixingError
 from torchstein.sampling.imputation import impute
+from torchstein.vetting import vet
 
 #: A family test on less than this share of the effective rows cannot explain a rejection.
 LEAST_SHARE = 0.1

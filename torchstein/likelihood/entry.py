@@ -15,8 +15,8 @@ from torchstein.data.table import MISSING
 from torchstein.likelihood.brackets import MOST_PARTICLES, bracket
 from torchstein.likelihood.sums import ExactSums
 from torchstein.model import Model
-from torchstein.models.vetting import vet
 from torchstein.sampling.annealing import blank_row
+from torchstein.vetting import vet
 
 TOLERANCE = 0.1
 

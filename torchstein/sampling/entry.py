@@ -14,11 +14,11 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, categorical, make_generator
 from torchstein.data.table import code_dtype
 from torchstein.model import Model
-from torchstein.models.vetting import vet
 from torchstein.sampling.chains import STRETCH, Chains, JumpingChains, run_rows, stretches
 from torchstein.sampling.mixing import MixingError as MixingError
 from torchstein.sampling.mixing import Snapshot, snapshot, spread_starts, unmixed
 from torchstein.sampling.tempering import Ladders, find_ladder
+from torchstein.vetting import vet
 
 MAX_SWEEPS = 8192
 _SHORTEST_LAG = 4

@@ -28,6 +28,8 @@ from torchstein.models.factor_graph.constraints import FEWEST_SEARCHES, possible
 MOVE_WORK = 80_000_000
 SITE_WORK = 256
 FEWEST_UPDATES = 16
+# With a large vocabulary, the most energies that one call for conditionals may take.
+MOST_ENERGIES = 2**22
 SEARCH_SWEEPS = 20
 TRIAL_ROWS = 32
 
@@ -126,6 +128,14 @@ class EnergyModel(Model):
         return -in_pieces(lambda rows: self._energies(self._floats(rows)), codes, self._cost.cells)
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
+        needed = len(codes) * len(sites) * (self.n_states - 1)
+        if self.n_states > MAX_STATES and needed > MOST_ENERGIES:
+            raise ValueError(
+                f"conditionals over {self.n_states:,} states at {len(sites):,} sites of "
+                f"{len(codes):,} rows would take {needed:,} energies, more than the limit of "
+                f"{MOST_ENERGIES:,} at once; give fewer rows, or a smaller batch_size"
+            )
+
         def piece(rows: Tensor) -> Tensor:
             x = self._floats(rows)
             return -self._alternatives(x, self._energies(x), rows, sites)

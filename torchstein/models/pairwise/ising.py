@@ -10,7 +10,7 @@ from torch.nn.functional import embedding_bag
 
 from torchstein._support.checks import check_shape, float_tensor
 from torchstein._support.graphs import all_pairs
-from torchstein._support.limits import check_size
+from torchstein._support.limits import check_size, rows_per_piece
 from torchstein._support.randomness import draw_seed, uniform
 from torchstein.data.states import show
 from torchstein.data.table import Data
@@ -182,6 +182,17 @@ class Ising(Pairwise):
             from torchstein._compiled.ising import log_density
 
             return log_density(codes, *self._arrays(codes, self.fields))
+        if self._is_dense() and not torch.is_grad_enabled():
+            # On 0/1 codes, in pieces that stay in the cache, one product is nearly all the work.
+            matrix, totals = 2 * self._matrix(), self.fields.new_empty(len(codes))
+            slopes, step = (
+                2 * self.fields - matrix.sum(0),
+                max(256, rows_per_piece(64 * self.n_sites)),
+            )
+            for piece, total in zip(codes.split(step), totals.split(step), strict=True):
+                bits = piece.to(self.dtype)
+                torch.sum(torch.addmm(slopes, bits, matrix).mul_(bits), 1, out=total)
+            return totals + (self.weights.sum() - self.fields.sum())
         spins = self._spins(codes)
         return (spins * (self._local_fields(spins) + self.fields)).sum(1) / 2
 

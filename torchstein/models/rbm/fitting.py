@@ -1,9 +1,7 @@
 """Fitting an RBM: a preconditioner for the pseudolikelihood, and contrastive divergence."""
 
-from typing import Any
-
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from torchstein._support.checks import check_count
 from torchstein._support.limits import rows_per_piece
@@ -14,15 +12,29 @@ from torchstein.fitting.losses import Loss, effective_size
 from torchstein.fitting.minibatches import random_rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.penalties import WEAK_RIDGE
+from torchstein.model import Model
 
 # The loss is not convex, and its flat directions must not get huge steps.
 DAMPING = 0.1
 
 
+class Machine(Model):
+    """The parts of an RBM that its fits work on."""
+
+    n_hidden: int
+    weights: nn.Parameter
+    visible_bias: nn.Parameter
+    hidden_bias: nn.Parameter
+
+    def hidden_inputs(self, codes: Tensor) -> Tensor:
+        """(m, k): the log-odds that each hidden unit is on."""
+        return torch.addmm(self.hidden_bias, codes.to(self.dtype), self.weights)
+
+
 class RBMLoss(Loss):
     """The pseudolikelihood of one set of rows, with a metric that suits rarely active units."""
 
-    model: Any
+    model: Machine
 
     @torch.no_grad()
     def metric(self, point: Tensor, ridge: Tensor) -> Metric:
@@ -86,7 +98,7 @@ class _CentredMetric(Metric):
 
 @torch.no_grad()
 def persistent_contrastive_divergence(
-    model: Any,
+    model: Machine,
     data: Data,
     *,
     generator: Generator,

@@ -17,8 +17,7 @@ from torchstein._support.randomness import make_generator, uniform
 from torchstein.data.states import show
 from torchstein.data.table import Data
 from torchstein.fitting.losses import Loss, Rows
-from torchstein.model import Model
-from torchstein.models.rbm.fitting import RBMLoss, persistent_contrastive_divergence
+from torchstein.models.rbm.fitting import Machine, RBMLoss, persistent_contrastive_divergence
 from torchstein.models.views import Readable
 
 # Block Gibbs steps in one of the test's moves.
@@ -29,7 +28,7 @@ COMPILED_TERMS = 2**17
 LISTED_TERMS = 2**31
 
 
-class RBM(Model):
+class RBM(Machine):
     """log p(v) = bᵀv + Σ_k softplus(c_k + Σ_i v_i W_ik), on units of 0 and 1.
 
     Args:
@@ -77,10 +76,6 @@ class RBM(Model):
 
     def extra_repr(self) -> str:
         return f"sites={self.n_sites}, hidden={self.n_hidden}"
-
-    def hidden_inputs(self, codes: Tensor) -> Tensor:
-        """(m, k): the log-odds that each hidden unit is on."""
-        return torch.addmm(self.hidden_bias, codes.to(self.dtype), self.weights)
 
     def _in_pieces(self, function: Callable[[Tensor], Tensor], codes: Tensor) -> Tensor:
         return in_pieces(function, codes, 4 * (self.n_sites + self.n_hidden))
