@@ -45,7 +45,8 @@ class Completions:
         seen = 1 - float(data.missing.float().mean(0).max())
         lost = min(max(1 - seen**3, 0.01), 0.99)
         burn_in = min(max(math.ceil(math.log(0.01) / math.log(lost)), MIN_ROUNDS), MAX_ROUNDS)
-        gaps, pooled, draws = data.missing.any(1), min(math.ceil(lost / NOISE), MOST_POOLED), []
+        gaps, pooled = data.missing.any(1), min(math.ceil(lost / NOISE), MOST_POOLED)
+        draws: list[Tensor] = []
         for round_ in progress(range(burn_in + pooled - 1), "Imputing"):
             improve(self.codes, round_ in (0, burn_in // 2))
             draws = [*draws, self.draw()[gaps]][-pooled:]

@@ -17,12 +17,12 @@ from torchstein.model import Model
 #: With fewer rows than this for each coefficient of a site's regression, the ridge is validated.
 ROWS_PER_COEFFICIENT = 10
 #: Folds are held out in turn, until they hold this many values.
-N_FOLDS, HELD_CELLS = 5, 10_000
+N_FOLDS, HELD_CELLS = 5, 3000
 #: The first ridge leaves sites all but independent, and each next one is a step weaker.
 STRONGEST, STEP = 2048.0, 4
 #: A rise of the held-out loss by this share ends the path. Hidden units stay off along a plateau.
-RISE = 1e-3
-TRIAL_ITER = 60
+RISE = 0.01
+TRIAL_ITER = 20
 
 
 def weak_ridge(model: Model, size: float) -> float:
@@ -66,11 +66,17 @@ def validated_ridge(
         return problem.l2
     shares = torch.cat([weights[held] for _, held in folds])
     shares, least, chosen, first = shares / shares.sum(), math.inf, problem.l2, None
+    points = [start] * len(folds)
     n_steps = math.floor(math.log(STRONGEST / problem.l2, STEP))
     for power in progress(range(n_steps, -1, -1), "Choosing the ridge"):
-        trial, parts = replace(problem, l2=problem.l2 * STEP**power, max_iter=TRIAL_ITER), []
-        for loss, held in folds:
-            assign(model, loss.settle(trial.search(loss, start).point))
+        # The first search settles the fields, whose drift would pass for overfitting.
+        max_iter = problem.max_iter if first is None else TRIAL_ITER
+        trial, parts = replace(problem, l2=problem.l2 * STEP**power, max_iter=max_iter), []
+        for k, (loss, held) in enumerate(folds):
+            # Each search goes on from the last, but hidden units cannot leave zero by themselves.
+            revived = (problem.lasso.groups > 0) & (points[k].abs() < start.abs())
+            points[k] = trial.search(loss, start.where(revived, points[k])).point
+            assign(model, loss.settle(points[k]))
             parts += [row_losses(model, piece) for piece in pieces_of(codes[held], model)]
         losses = torch.cat(parts).double()
         first = losses if first is None else first
