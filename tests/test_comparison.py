@@ -87,7 +87,9 @@ def test_sorted_rows_are_independent(shared):
     assert (result.best, result.n_units) == ("ising", 1000)
 
 
-def test_missing_values_are_summed_out(device):
+def test_missing_values_are_summed_out(device, monkeypatch):
+    # The log of a mean of 32 completions is about 2% low for so cold a model.
+    monkeypatch.setattr("torchstein.fitting.scoring.N_COMPLETIONS", 128)
     truth = random_ising(3, strength=1.5).to(device)
     pair = ts.exact.probabilities(truth).view(2, 2, 2).sum(2)
     expected = -(pair[0, 1] / pair[0].sum()).log() - (pair[0, 1] / pair[:, 1].sum()).log()
