@@ -88,10 +88,10 @@ def rows_needed(chances: np.ndarray, test: Callable[..., float], trials: int) ->
 def power(options: argparse.Namespace) -> None:
     table = []
     for name, chances in alternatives().items():
-        ours = partial(by_family_test, n_resamples=options.n_resamples or 199)
+        ours = partial(by_family_test, n_resamples=options.n_resamples or 99)
         needed = {
             "M2": rows_needed(chances, by_m2, 300),
-            "gof_test": rows_needed(chances, ours, options.trials or 80),
+            "gof_test": rows_needed(chances, ours, options.trials or 100),
         }
         cells = {key: "{:,.0f} ({:,.0f} to {:,.0f})".format(*n) for key, n in needed.items()}
         table.append({"error": name, **cells, "ratio": needed["gof_test"][0] / needed["M2"][0]})
