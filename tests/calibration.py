@@ -7,6 +7,10 @@ from scipy.stats import binom
 FALSE_ALARM = 1e-3
 
 
+#: Of so many trials, a route that rejects 10% of true models breaks the limit nine times in ten.
+POOLED_TRIALS = 600
+
+
 def assert_level(pvalues, *, uniform=True, levels=(0.05, 0.2, 0.5), slack=1.0):
     """Rejections are as rare as the level says and, if ``uniform``, as common.
 

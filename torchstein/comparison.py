@@ -13,14 +13,14 @@ from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, make_generator
 from torchstein._support.wording import count, printable
-from torchstein.data.dependence import FEWEST_UNITS
 from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.states import show
 from torchstein.data.table import MISSING, Data, are_named
+from torchstein.data.units import Units, checked_independent
 from torchstein.fitting.entry import fit, repeat_fit
 from torchstein.fitting.family import family_fit
 from torchstein.fitting.overlap import overlaps_training
-from torchstein.fitting.scoring import PairedLosses, deal_folds, held_out_losses, independent_units
+from torchstein.fitting.scoring import PairedLosses, deal_folds, held_out_losses
 from torchstein.model import Model
 from torchstein.models import family_named
 from torchstein.results.types import LEVEL
@@ -119,7 +119,7 @@ def compare(
     groups: Any = None,
     weights: Any = None,
     counts: Any = None,
-    independent: bool = False,
+    independent: bool | None = None,
     refit: bool | None = None,
     n_folds: int = 5,
     rng: Rng = None,
@@ -138,7 +138,8 @@ def compare(
             and the rows are cut into blocks. No fold splits a group or a block.
         weights: The share of each row in the population.
         counts: How many times each row was seen.
-        independent: True declares that the rows are independent, whatever their order.
+        independent: True declares that the rows are independent, whatever their order or
+            groups.
         refit: True cross-validates every model, and False scores every model as it is.
         n_folds: The number of folds.
         rng: The seed for the folds, the fits and missing values.
@@ -162,7 +163,8 @@ def compare(
         for name, candidate in named.items()
     }
     rows = _common_rows(entries)
-    units = independent_units(rows, independent)
+    found = Units.of(rows, checked_independent(independent) or None)
+    units = found.labels(rows)
     n_units = int(units.max()) + 1
     crossed = [entry.refit is not None for entry in entries.values()]
     # A family without general probes shares its few parameters among all sites.
@@ -178,19 +180,16 @@ def compare(
         _score(entry, folds, by_site, _scored_sites(entry.data, rows, scored), generator)
         for entry in progress(entries.values(), "Comparing")
     ]
-    paired = PairedLosses.of(torch.stack(losses), units, rows.weights, crossed)
+    paired = PairedLosses.of(torch.stack(losses), units, rows.weights, crossed, bool(found.serial))
     table = pd.DataFrame(paired._asdict(), index=pd.Index(list(entries), name="model"))
     table["scored"] = ["cross-validated" if flag else "as given" for flag in crossed]
     table = table.sort_values("loss", kind="stable")
-    notes = _notes(rows, n_units, int(folds.max()) + 1 if any(crossed) else 0)
+    notes = _notes(rows, found, n_units, int(folds.max()) + 1 if any(crossed) else 0)
     if by_site and any(crossed):
         notes.append("With one row, each fold is a set of sites that the fit saw as missing.")
     if scored:
         notes.append(f"Only {count(len(scored), 'site')} counted: {printable(show(scored))}.")
     notes += [entry.note for entry in entries.values() if entry.note]
-    if rows.groups is None and n_units < min(len(rows), FEWEST_UNITS):
-        table["pvalue"] = 1.0
-        notes.append("That is too few blocks to decide whether any lead is real.")
     pvalue = float(table["pvalue"].iloc[1:].max())
     return Comparison(table, table.index[0], pvalue, len(rows), n_units, tuple(notes))
 
@@ -300,13 +299,13 @@ def _score(
     return losses
 
 
-def _notes(data: Data, n_units: int, n_folds: int) -> list[str]:
+def _notes(data: Data, units: Units, n_units: int, n_folds: int) -> list[str]:
     rows = count(len(data), "row" if data.weights is None else "weighted row")
     notes = [f"The loss is the negative log pseudolikelihood per row, in nats, over {rows}."]
     if n_folds:
         notes.append(f"Cross-validation used {n_folds} folds.")
     if n_units < len(data):
-        kind = "block" if data.groups is None else "group"
+        kind = "block" if units.serial else "group"
         notes.append(f"The rows depend on each other, and count as {count(n_units, kind)}.")
     if data.n_missing:
         notes.append(f"Each model summed out the {count(data.n_missing, 'missing value')}.")

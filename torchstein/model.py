@@ -301,7 +301,7 @@ class Model(nn.Module, ABC):
         classes = self.colour_classes()
         there_and_back = classes[1:] + classes[-2::-1]
         order = classes[:1] + there_and_back * (2 if len(classes) <= 4 else 1)
-        return self.jump(self.resample(self.jump(codes, generator), order, generator), generator)
+        return self.resample(codes, order, generator)
 
     def leap(self, codes: Tensor, generator: Generator) -> Tensor:
         """A reversible move that is dearer than ``move``, and goes further."""
@@ -336,10 +336,20 @@ class Model(nn.Module, ABC):
 
     # The test
 
-    def versions(self, codes: Tensor, n_copies: int, generator: Generator) -> Versions:
-        """Each row, and copies that lie one move from a hub that lies one move from the row."""
-        hubs = self.move(codes, generator)
-        rows = torch.cat([codes, self.move(hubs.repeat(n_copies, 1), generator)])
+    def versions(
+        self, codes: Tensor, n_copies: int, generator: Generator, *, local: bool = False
+    ) -> Versions:
+        """Each row, and copies that lie one move from a hub that lies one move from the row.
+
+        Unless it must stay ``local``, the move has a ``jump`` at each end.
+        """
+
+        def move(rows: Tensor) -> Tensor:
+            if local:
+                return self.move(rows, generator)
+            return self.jump(self.move(self.jump(rows, generator), generator), generator)
+
+        rows = torch.cat([codes, move(move(codes).repeat(n_copies, 1))])
         shape = (n_copies + 1, len(codes))
         summaries = {
             kind: value.unflatten(0, shape) for kind, value in self.summaries(rows).items()
@@ -395,6 +405,11 @@ class Model(nn.Module, ABC):
         and allows frozen parameters.
         """
         return False
+
+    def allowed_edges(self) -> tuple[Tensor, Tensor] | None:
+        """The (edges, 2) pairs that a fit may couple directly, and which of them it has."""
+        graph = self.interactions()
+        return graph and (graph[0], graph[1] > 0)
 
     def absorbed_probes(self) -> frozenset[str]:
         """The kinds of probe that a fit sets to about zero, which a family test leaves out."""

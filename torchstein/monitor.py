@@ -14,10 +14,10 @@ from torchstein._support.checks import check_count
 from torchstein._support.modes import plain_modes
 from torchstein._support.randomness import Rng, draw_seed, make_generator
 from torchstein._support.ranks import Ranks
-from torchstein.data.batches import encode_batch, group_numbers, own_rows
-from torchstein.goodness.entry import gof_test, named
-from torchstein.goodness.given import N_RESAMPLES
-from torchstein.goodness.pooled import pooled_test
+from torchstein.data.batches import encode_batch, marked, own_rows
+from torchstein.goodness.entry import judge
+from torchstein.goodness.options import N_RESAMPLES, Options
+from torchstein.goodness.reading import open_stream
 from torchstein.goodness.snapshot import Snapshot, unwrapped
 from torchstein.goodness.stream import Stream
 from torchstein.results.types import Result
@@ -61,12 +61,12 @@ class Monitor:
         sampler: DistributedSampler | None = None,
     ) -> None:
         self.model = unwrapped(model)
-        self.n_resamples = check_count(n_resamples, "n_resamples")
-        if independent not in (None, True, False):
-            raise ValueError(f"independent must be True, False or None, not {independent!r}")
+        self._options = Options.checked(
+            self.model, refit=False, n_resamples=n_resamples, independent=independent
+        )
         if sampler is not None and not isinstance(sampler, DistributedSampler):
             raise ValueError(f"sampler must be a DistributedSampler, not {type(sampler).__name__}")
-        self.independent, self.distributed, self.sampler = independent, distributed, sampler
+        self.distributed, self.sampler = distributed, sampler
         if not (rng is None or isinstance(rng, Generator)):
             make_generator(rng, "monitor")
         # None must not draw on the global generator, as it does elsewhere.
@@ -84,13 +84,14 @@ class Monitor:
         self._stream: Stream | None = None
         self._snapshot: Snapshot | None = None
 
-    def update(self, batch: Any, *, groups: Any = None) -> None:
+    def update(self, batch: Any, *, groups: Any = None, weights: Any = None) -> None:
         """Add rows: a table, a batch of images, or a DataLoader's ``[x, y]``. NaN is missing.
 
         Args:
             batch: The rows.
             groups: For each row, its independent unit, such as its chain. A label means the same
                 in every batch.
+            weights: The share of each row in the population, on one scale for all batches.
 
         Raises:
             ValueError: If the parameters have changed since the first batch.
@@ -103,8 +104,7 @@ class Monitor:
                 )
             if (data := encode_batch(self.model, batch, self.n_rows)) is None:
                 return
-            if groups is not None:
-                data = replace(data, groups=group_numbers(groups, data))
+            data = marked(data, groups, weights)
             if self.sampler is not None:
                 data = data.take(slice(own_rows(self.sampler) - self.n_rows))
             if len(data):
@@ -125,28 +125,15 @@ class Monitor:
             raise ValueError("the monitor has no rows yet; call update(batch) before compute()")
         as_tested = self._snapshot.restored() if self._snapshot else nullcontext()
         with plain_modes(), torch.no_grad(), as_tested:
-            return self._test(stream)
+            rows, generator = stream.finished()
+            return judge(self.model, rows, replace(self._options, ranks=stream.ranks), generator)
 
     def _new_stream(self) -> Stream:
         vet(self.model)
-        ranks = Ranks(self.distributed)
-        return Stream(self.model, self._seed, ranks, self.n_resamples, self.independent)
-
-    def _test(self, stream: Stream) -> Result:
-        if stream.sums or stream.ranks.size > 1:
-            result = pooled_test(stream)
-            return replace(result, hypothesis=named(result.hypothesis, self.model))
-        options: dict[str, Any] = {
-            "rng": self._seed,
-            "n_resamples": self.n_resamples,
-            "refit": False,
-        }
-        result = gof_test(self.model, stream.waiting, independent=self.independent, **options)
-        if result.decided:
-            return result
-        # The size of the misfit can be followed even where no p-value can be given.
-        size = gof_test(self.model, stream.waiting, independent=True, **options)
-        return replace(result, effect_size=size.effect_size, effect_error=size.effect_error)
+        options = replace(self._options, ranks=Ranks(self.distributed))
+        return open_stream(
+            self.model, options, make_generator(self._seed, "test", self.model.device)
+        )
 
 
 class StoppingRule:
@@ -177,6 +164,11 @@ class StoppingRule:
 
     def should_stop(self, result: Result) -> bool:
         """Record one more check, and say whether to stop."""
+        if result.effect_size is None or result.effect_error is None:
+            raise ValueError(
+                "this result has no effect size to follow; it takes a test of the model itself, "
+                "with refit=False or by Monitor, on at least three rows"
+            )
         if result.effect_size < self.best_effect - result.effect_error:
             self.best_effect, self.n_stalled = result.effect_size, 0
         else:

@@ -39,6 +39,17 @@ def random_potts(n_sites: int, n_states: int) -> ts.Potts:
     return ts.Potts(0.7 * blocks * upper, 0.3 * torch.randn(n_sites, n_states, generator=generator))
 
 
+def random_ordinal(n_sites: int, n_states: int) -> ts.Ordinal:
+    """Items that all go together, with their higher levels rarer."""
+    levels = torch.arange(1.0, n_states)
+    thresholds = (
+        -0.3 * levels
+        - 0.25 * levels**2
+        + 0.2 * torch.randn(n_sites, 1, generator=seeded(n_sites, "model"))
+    )
+    return ts.Ordinal(0.6 / n_sites * (1 - torch.eye(n_sites)), thresholds)
+
+
 @cache
 def _law(model: ts.Model) -> tuple[Tensor, Tensor] | Sampler:
     if ts.exact.can_enumerate(model):
@@ -93,6 +104,51 @@ def grouped(model: ts.Model, sizes: Tensor, shared: float, seed: int) -> dict[st
     rows = independent(model, len(sizes) + len(groups), seed)
     copies = torch.rand(len(groups), 1, generator=generator) < shared
     return {"data": rows[groups].where(copies, rows[len(sizes) :]), "groups": groups}
+
+
+def driven(model: ts.Model, state: Tensor, seed: int, *, by_pairs: bool = False) -> Tensor:
+    """Rows whose total follows a hidden state in [0, 1), or whose agreement of neighbours does.
+
+    Of four independent rows, the state picks one by its noisy rank. So where the state is uniform,
+    each row follows the model exactly.
+    """
+    rows = independent(model, 4 * len(state), seed).view(len(state), 4, -1)
+    keys = ((rows == rows.roll(1, 2)) if by_pairs else rows).float().sum(2)
+    keys += keys.std() * torch.randn(keys.shape, generator=seeded(seed, "keys"))
+    times = torch.arange(len(state))
+    return rows[times, keys.argsort(1)[times, (4 * state).long().clamp(max=3)]]
+
+
+def drifting(n_rows: int, tau: float, seed: int) -> Tensor:
+    """A uniform state that drifts, as an autoregression with this autocorrelation time."""
+    from scipy.signal import lfilter
+
+    kept, noise = (tau - 1) / (tau + 1), torch.randn(n_rows, generator=seeded(seed, "drift"))
+    noise[1:] *= (1 - kept**2) ** 0.5
+    return torch.special.ndtr(torch.from_numpy(lfilter([1], [1, -kept], noise.numpy())))
+
+
+def waves(n_rows: int, n_waves: int, seed: int) -> Tensor:
+    """A uniform state that is drawn anew for each wave of a survey."""
+    states = torch.rand(n_waves, generator=seeded(seed, "waves"))
+    return states[torch.arange(n_rows) * n_waves // n_rows]
+
+
+def switching(model: ts.Model, n_rows: int, n_switches: float, seed: int) -> Tensor:
+    """Rows that stay in the mode of positive or of negative totals, and change it now and then."""
+    modes = sticky(model, n_rows, n_rows / n_switches, seed + 1).sum(1) > 0
+    pool, rows = independent(model, 6 * n_rows, seed), torch.empty(n_rows, model.n_sites)
+    for mode in (False, True):
+        rows[modes == mode] = pool[(pool.sum(1) > 0) == mode][: int((modes == mode).sum())]
+    return rows
+
+
+def sorted_by_absent(rows: Tensor, seed: int) -> Tensor:
+    """The rows in the order of a column that goes with their total, and is not among them."""
+    totals = rows.sum(1)
+    return rows[
+        (totals + 2 * totals.std() * torch.randn(len(rows), generator=seeded(seed))).argsort()
+    ]
 
 
 def holed(rows: Tensor, share: float, seed: int, *, at_random: bool = False) -> Tensor:

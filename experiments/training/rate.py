@@ -9,7 +9,8 @@ import time
 import torch
 
 import torchstein as ts
-from torchstein.goodness.tally import Accumulator, shape_for
+from torchstein.data.units import Units
+from torchstein.goodness.tally import Tally
 
 BATCH = 2**16
 
@@ -30,8 +31,8 @@ def rate(device: str, n_rows: int) -> float:
 
 def traffic() -> None:
     model, generator = ts.Ising.lattice((10, 10), coupling=0.2), torch.Generator()
-    sums = Accumulator(model, *shape_for(model, None, 999))
-    sums.update(model.encode(ts.sample(model, 1000, rng=0)).codes, generator)
+    sums = Tally.start(model, Units("rows", 1), None, 999)
+    sums.update(model.encode(ts.sample(model, 1000, rng=0)), torch.arange(1000), generator)
     n_probes = sum(map(len, sums.sums.values()))
     megabytes = sum(values.nbytes for values in sums.sums.values()) / 1e6
     print(f"{n_probes:,} probes: {megabytes:.1f} MB of sums from each rank")

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-import torchstein as ts
 from torchstein.data import dependence
 from torchstein.data.dependence import serial_dependence
-from torchstein.fitting.scoring import independent_units
 
 
 def coins(n_rows, n_sites, seed=0, chance=0.5):
@@ -93,13 +91,3 @@ def test_a_chain_beside_a_sorted_column_is_still_dependent():
     rows = chain(2000, 10, 5)
     rows[:, 0] = np.arange(2000) >= 900
     assert found(rows) is not None
-
-
-def test_units_are_groups_or_blocks_or_rows():
-    assert independent_units(ts.as_data(coins(500, 10))).tolist() == list(range(500))
-    data = ts.as_data(chain(1000, 10, 5))
-    blocks = independent_units(data)
-    assert 25 <= blocks[-1] <= 55
-    assert (blocks.diff() >= 0).all()
-    assert independent_units(data.annotate(groups=np.arange(1000) % 7)).max() == 6
-    assert independent_units(data.annotate(counts=np.ones(1000))).max() == 999

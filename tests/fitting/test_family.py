@@ -4,8 +4,8 @@ import torch
 import torchstein as ts
 from tests.fitting.cases import Ring, distance, random_levels
 from torchstein._support.randomness import make_generator
+from torchstein.data.units import effective_size
 from torchstein.fitting.family import family_fit, refit_many
-from torchstein.fitting.losses import effective_size
 
 
 @pytest.mark.parametrize(

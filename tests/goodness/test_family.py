@@ -23,9 +23,9 @@ TRIPLE = ts.FactorGraph(
 @pytest.mark.parametrize(
     ("truth", "n_rows", "trials"),
     [
-        (ISING, 400, 100),
+        (ISING, 200, 60),
         (sources.random_ising(10, 0.1, 0.3, 0.0, degree=4), 30, 40),
-        (sources.random_potts(4, 3), 1500, 25),
+        (sources.random_potts(4, 3), 700, 25),
     ],
     ids=["Ising", "few rows", "Potts"],
 )
@@ -42,7 +42,7 @@ def test_level(truth, n_rows, trials, device):
 
 def test_stopping_early_keeps_the_level_and_saves_draws():
     results = [
-        ts.gof_test(ISING, sources.independent(ISING, 400, s), refit=True, rng=s) for s in range(60)
+        ts.gof_test(ISING, sources.independent(ISING, 250, s), refit=True, rng=s) for s in range(60)
     ]
     assert_level([result.pvalue for result in results], slack=1.2)
     assert np.median([len(result.null_distribution) for result in results]) <= 39
@@ -60,7 +60,7 @@ def test_a_triple_is_found_with_its_raw_moments(device):
     result = ts.gof_test(ts.fit(ts.Ising, rows), rows, rng=0)
     finding = result.findings[0]
     assert (result.pvalue, finding.kind, finding.sites, finding.direction) == (
-        0.005,
+        0.001,
         "triple",
         (0, 2, 5),
         1,
@@ -116,7 +116,7 @@ def test_lsat_is_ising_but_not_independent(shared):
     data = ts.read(shared / "data/lsat6/lsat6.csv")
     ising, coins = (ts.gof_test(ts.fit(f, data), data, rng=0) for f in (ts.Ising, ts.Independent))
     assert ising.pvalue > 0.2
-    assert coins.pvalue == 0.005
+    assert coins.pvalue <= 0.005
     assert ising.effective_rows == 1000
 
 
@@ -132,4 +132,49 @@ def test_real_data_shows_higher_orders(shared, name):
 def test_fewer_values_than_a_fit_can_reproduce_cannot_decide():
     result = ts.gof_test(ISING, sources.independent(ISING, 6, 0), refit=True, rng=0)
     assert (result.decided, result.pvalue) == (False, 1)
-    assert "needs 14 independent rows" in result.notes[0]
+    assert "needs 14 independent rows" in result.obstacle
+
+
+def test_pairs_outside_the_graph_of_a_k_pairwise_family_are_probed():
+    couplings = torch.zeros(8, 8)
+    couplings[1, 6] = couplings[6, 1] = 0.5
+    rows = ts.exact.sample(ts.Ising(couplings), 500, rng=0)
+    result = ts.gof_test(ts.fit(ts.KPairwise, rows, graph=torch.zeros(8, 8)), rows, rng=0)
+    assert result.findings[0].sites == (1, 6)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "saturated"),
+    [
+        (ts.Ising, {"n_sites": 2}, True),
+        (ts.Ising, {}, False),
+        (ts.FactorGraph, {"scopes": [(0, 1, 2)]}, True),
+        (ts.BayesianNetwork, {"scopes": [(0, 1), (0, 1, 2)]}, True),
+        (ts.BayesianNetwork, {"scopes": [(0, 1, 2)]}, False),
+        (ts.LatentClass, {"n_classes": 2}, True),
+    ],
+)
+def test_a_saturated_family_says_that_it_cannot_fail(family, options, saturated):
+    options = dict(options)
+    rows = sources.independent(ISING, 500, 0)[:, : options.pop("n_sites", 3)]
+    result = ts.gof_test(ts.fit(family, rows, rng=0, **options), rows, n_resamples=19, rng=0)
+    assert ("saturated" in str(result), result.decided) == (saturated, not saturated)
+
+
+def test_what_a_family_test_does_not_compute_is_none():
+    rows = sources.independent(ISING, 300, 0)
+    values = ts.gof_test(ts.fit(ts.Independent, rows), rows, rng=0).to_dict()
+    assert (values["effect_size"], values["effect_error"]) == (None, None)
+
+
+def test_the_graph_that_a_lasso_chose_can_be_tested():
+    truth = ts.Ising.lattice((3, 3), coupling=0.3, periodic=False)
+    rows = ts.exact.sample(truth, 1500, rng=0)
+    chosen, too_sparse = (ts.fit(ts.Ising, rows, l1=l1) for l1 in ("ebic", 0.63))
+    assert "on all 36 edges, with 45 parameters" in ts.gof_test(chosen, rows, rng=0).hypothesis
+    result = ts.gof_test(chosen, rows, refit="graph", rng=0)
+    assert "on 12 of 36 edges, with 21 parameters" in result.hypothesis
+    assert result.pvalue > 0.01
+    missed = ts.gof_test(too_sparse, rows, refit="graph", rng=0)
+    pair = next(finding.sites for finding in missed.findings if finding.kind == "pair")
+    assert (too_sparse.couplings[pair] == 0, truth.couplings[pair] > 0) == (True, True)

@@ -7,7 +7,7 @@ import torch
 
 import torchstein as ts
 from torchstein.data.fingerprints import parameter_fingerprint
-from torchstein.goodness.cost import check_family_cost
+from torchstein.goodness.plan import check_family_cost
 
 
 @pytest.fixture
@@ -59,7 +59,9 @@ def test_a_slow_follow_up_is_skipped_with_a_note(truth, rows, monkeypatch):
 
 
 def test_another_tools_fit_must_say_which_question(truth, rows):
-    imported = ts.convert.from_isingfit(4 * truth.couplings.detach().cpu(), -4 * torch.ones(9) / 2)
+    imported = ts.convert.from_isingfit(
+        4 * truth.couplings.detach().cpu(), -4 * torch.ones(9) / 2, responses=(-1, 1)
+    )
     with pytest.raises(ValueError, match=r"refit=True.*refit=False"):
         ts.gof_test(imported, rows)
     assert ts.gof_test(imported, rows, refit=True, rng=0).question == "family"
@@ -113,6 +115,7 @@ def test_a_family_test_that_would_take_hours_is_refused_at_once():
     [
         ({"n_resamples": 0}, "n_resamples"),
         ({"n_resamples": 9.5}, "n_resamples"),
+        ({"n_resamples": 10**10}, "limit"),
         ({"refit": "yes"}, "refit must be"),
         ({"refit": ts.Ising}, "refit must be"),
         ({"refit": lambda x: None}, "must return a torchstein Model"),

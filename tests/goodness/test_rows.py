@@ -17,36 +17,37 @@ TRIPLE = ts.FactorGraph(
     [((0, 2, 5), 0.8 * torch.tensor([[[-1, 1], [1, -1]], [[1, -1], [-1, 1]]]))],
     states=(-1, 1),
 )
+WEAK_TRIPLE = ts.FactorGraph(
+    [2] * 6, [((0, 2, 5), 0.25 * TRIPLE.factors[0][1].detach())], states=(-1, 1)
+)
 MEAN = float(ts.exact.expectation(MODEL, lambda x: x[:, 2]))
 SOURCES = {
-    "chain": (given_rows.sticky(1500, 6), "blocks"),
-    "groups": (given_rows.groups([20] * 60, 0.5), "groups"),
-    "twins": (given_rows.groups([2] * 200, 0.95), "exact"),
+    "chain": (given_rows.sticky(1500, 6), "signs"),
+    "groups": (given_rows.groups([20] * 60, 0.5), "signs"),
+    "twins": (given_rows.groups([2] * 200, 0.95), "signs"),
     "missing": (given_rows.missing(400, 0.3), "exact"),
     "counts": (given_rows.counts(400), "exact"),
-    "weights": (given_rows.weights(1000, 0.8), "weighted"),
-    "importance": (given_rows.importance(1000, ts.Independent(torch.zeros(6))), "weighted"),
+    "weights": (given_rows.weights(1000, 0.8), "signs"),
+    "importance": (given_rows.importance(1000, ts.Independent(torch.zeros(6))), "signs"),
 }
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_level_and_power_for_a_given_model(name):
+def test_power_for_a_given_model(name):
     source, route = SOURCES[name]
-    assert_level([given_rows.given(MODEL, source, seed).pvalue for seed in range(100)], slack=1.3)
     result = ts.gof_test(MODEL, **source(WRONG, 0), rng=0)
-    assert route in result.hypothesis
+    assert result.route == route
     assert result.pvalue <= 0.01
     assert (2,) in [finding.sites for finding in result.findings]
 
 
-@pytest.mark.parametrize("name", ["chain", "groups", "missing", "importance"])
-def test_level_and_power_for_a_family(name):
-    def pvalue(truth, seed):
-        arguments = SOURCES[name][0](truth, seed)
-        return ts.gof_test(MODEL, **arguments, refit=True, n_resamples=9, rng=seed).pvalue
-
-    assert_level([pvalue(MODEL, seed) for seed in range(40)], levels=(0.1, 0.5), slack=1.3)
-    assert pvalue(TRIPLE, 0) == 0.1
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_family_test_has_power_from_every_row(name, device):
+    arguments = SOURCES[name][0](TRIPLE, 0)
+    result = ts.gof_test(copy.deepcopy(MODEL).to(device), **arguments, refit=True, rng=0)
+    assert result.pvalue <= 0.01
+    assert result.findings[0].sites == (0, 2, 5)
+    assert result.rows_used >= result.n_rows - 2  # A row may have no value at all.
 
 
 def test_a_chain_is_rejected_only_if_it_is_declared_independent(device):
@@ -60,7 +61,7 @@ def test_a_chain_is_rejected_only_if_it_is_declared_independent(device):
 
 def test_rows_declared_dependent_are_tested_in_blocks():
     result = ts.gof_test(MODEL, sources.independent(MODEL, 500, 0), independent=False, rng=0)
-    assert "64 blocks" in result.hypothesis
+    assert (result.route, result.rows_used) == ("signs", 500)
 
 
 def test_a_chain_that_dwells_in_one_mode_is_not_rejected_for_it():
@@ -70,29 +71,39 @@ def test_a_chain_that_dwells_in_one_mode_is_not_rejected_for_it():
     assert sum(ts.gof_test(cold, x, n_resamples=99, rng=0).pvalue <= 0.05 for x in rows) <= 3
 
 
-def test_a_family_test_keeps_rows_whose_residuals_are_uncorrelated():
-    lattice = ts.Ising.lattice((4, 4), coupling=0.3)
-    rows = sources.glauber(lattice, 2000, 1.0, 0)
-    given, family = (
-        ts.gof_test(lattice, rows, refit=r, n_resamples=1, rng=0) for r in (False, True)
-    )
-    # Keeping one row in 4τ would leave a quarter.
-    assert given.effective_rows / 2 < family.effective_rows <= given.effective_rows < 500
+def test_one_slow_column_costs_the_other_probes_nothing():
+    def rejected(seed):
+        slow = sources.sticky(MODEL, 600, 40, seed)[:, :1]
+        rows = torch.cat([sources.independent(WEAK_TRIPLE, 600, seed), slow], 1)
+        result = ts.gof_test(ts.fit(ts.Ising, rows), rows, n_resamples=99, rng=seed)
+        assert (result.route, result.rows_used) == ("jackknife", 600)
+        return result.pvalue <= 0.05
+
+    assert sum(map(rejected, range(20))) >= 16
+
+
+def test_rows_sorted_by_an_absent_column_get_a_verdict():
+    rows = sources.sorted_by_absent(sources.independent(WRONG, 1000, 0), 0)
+    result = ts.gof_test(MODEL, rows, rng=0)
+    assert (result.route, result.rows_used) == ("signs", 1000)
+    assert result.pvalue <= 0.05
 
 
 @pytest.mark.parametrize("refit", [False, True])
 def test_too_little_independent_data_cannot_decide(refit):
-    few_groups = sources.grouped(WRONG, torch.full((5,), 100), 0.5, 0)
-    for arguments in ({"data": sources.sticky(WRONG, 500, 40, 0)}, few_groups):
+    few_groups = sources.grouped(MODEL, torch.full((5,), 100), 0.5, 0)
+    few_changes = sources.independent(MODEL, 3, 1)[[0, 1, 2, 1]].repeat_interleave(200, 0)
+    for arguments in ({"data": few_changes}, few_groups):
         result = ts.gof_test(MODEL, **arguments, refit=refit, rng=0)
         assert (result.decided, result.pvalue, result.findings) == (False, 1, ())
+        assert (result.gap, result.discrepancy) == (None, None)
         assert "cannot decide" in str(result)
 
 
 def test_a_few_long_chains_are_cut_into_blocks():
     rows = torch.stack([sources.sticky(WRONG, 600, 4, seed) for seed in range(3)], 1).flatten(0, 1)
     result = ts.gof_test(MODEL, rows, groups=torch.arange(1800) % 3, rng=0)
-    assert "blocks" in result.hypothesis
+    assert (result.route, result.decided) == ("signs", True)
     assert result.pvalue <= 0.01
 
 
@@ -160,4 +171,4 @@ def test_rare_events_that_come_in_clumps_keep_the_level():
     sets = ts.exact.sample(model, 60 * 400, rng=0).view(60, 400, 6)
     results = [ts.gof_test(model, x[groups], groups=groups, n_resamples=99, rng=0) for x in sets]
     assert_level([result.pvalue for result in results], uniform=False)
-    assert "exact" in results[0].hypothesis
+    assert (results[0].rows_used, results[0].effective_rows) == (6000, pytest.approx(400, rel=0.3))

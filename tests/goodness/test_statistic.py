@@ -78,5 +78,5 @@ def test_kdsd_takes_its_published_bootstrap_on_many_rows():
         )
         for s in range(100)
     ]
-    assert "published" in results[0].hypothesis
+    assert results[0].route == "kdsd"
     assert_level([result.pvalue for result in results], slack=1.2)

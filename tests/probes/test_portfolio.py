@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torchstein as ts
-from torchstein.goodness.nulls.versions import compiled_draws, general_draws
+from torchstein.data.units import Units
+from torchstein.goodness.nulls.picks import compiled_draws, general_draws
 from torchstein.goodness.tails import parities
-from torchstein.goodness.tally import Accumulator
+from torchstein.goodness.tally import Tally
 from torchstein.model import Versions
 from torchstein.probes.base import Batch
 from torchstein.probes.portfolio import portfolio
@@ -106,15 +107,14 @@ def test_the_parity_bound_lies_just_above_the_binomial_tail():
     assert tail < search.found()[0].pvalue < 20 * tail
 
 
-def test_merged_accumulators_equal_one_that_saw_all_rows(device):
+def test_merged_tallies_equal_one_that_saw_all_rows(device):
     model = ts.Ising.lattice((3, 3), coupling=0.3).to(device)
-    codes = model.encode(ts.sample(model, 300, rng=0)).codes
-    pilot = model.versions(codes, 3, seeded(0, device))
-    whole, first, second = (Accumulator(model, 4, 4, pilot) for _ in range(3))
-    buckets = torch.arange(300, device=device) % 4
+    data = model.encode(ts.sample(model, 300, rng=0)).annotate(groups=torch.arange(300) % 9)
+    codes, positions = data.codes, torch.arange(300, device=device)
+    whole, first, second = (Tally.start(model, Units.of(data), None, 99) for _ in range(3))
     for part, rows, seed in [(first, slice(100), 1), (second, slice(100, None), 2)]:
-        part.update(codes[rows], seeded(seed, device), buckets[rows])
-        whole.update(codes[rows], seeded(seed, device), buckets[rows])
+        for tally in (part, whole):
+            tally.update(data.take(rows), positions[rows], seeded(seed, device), part=True)
     first.merge(second)
     assert first.n_rows == 300
     torch.testing.assert_close(first.sums, whole.sums)

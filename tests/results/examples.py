@@ -30,6 +30,8 @@ def make_result(n_sites=5, **changes):
         "pvalue": 0.001,
         "null_distribution": 1 / random.uniform(size=999),
         "hypothesis": "Did this model produce the rows?",
+        "route": "exact",
+        "rows_used": 362,
         "question": "model",
         "n_rows": 1000,
         "effective_rows": 1000.0,

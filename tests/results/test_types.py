@@ -47,7 +47,9 @@ class TestVerdict:
         assert "raise n_resamples" in words(result)
 
     def test_an_undecided_test_gives_no_verdict(self):
-        text = words(make_result(decided=False, pvalue=1.0, findings=()))
+        text = words(
+            make_result(obstacle="there is too little independent data", pvalue=1.0, findings=())
+        )
         assert "cannot decide" in text
         assert "rejected" not in text
 
@@ -84,7 +86,7 @@ class TestToDict:
         result = make_result()
         values = result.to_dict()
         assert json.loads(json.dumps(values)) == values
-        assert list(values) == [field.name for field in fields(Result)]
+        assert list(values) == [*(field.name for field in fields(Result)), "decided"]
         assert values["pair_scores"] == result.pair_scores.tolist()
         assert values["findings"][0]["names"] == ["s0", "s2"]
 

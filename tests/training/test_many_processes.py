@@ -10,6 +10,7 @@ import pytest
 
 import torchstein as ts
 from tests.calibration import assert_level
+from tests.training import every_source
 from tests.training.rows import exact_rows, lattice
 
 
@@ -63,7 +64,7 @@ def test_different_models_are_refused(found):
 
 
 def test_a_recording_is_tested_in_blocks(found):
-    assert "blocks" in found["recording"]["hypothesis"]
+    assert found["recording"]["route"] == "signs"
     assert found["recording"]["pvalue"] <= 0.05
 
 
@@ -75,6 +76,24 @@ def test_the_family_test_has_level_and_power(found):
     assert found["family, empty"]["n_missing"] == 40
     assert found["family, few"]["decided"]
     assert found["fitted"] == "family"
+
+
+@pytest.mark.parametrize("name", every_source.SOURCES)
+def test_a_table_a_stream_and_two_ranks_give_one_verdict(found, name, monkeypatch):
+    tables = every_source.verdicts(name)
+    monkeypatch.setattr("torchstein.goodness.stream.MOST_WAITING", 256)
+    monkeypatch.setattr("torchstein.goodness.reading.HELD_CELLS", 2000)
+    streams = every_source.verdicts(name, in_batches=True)
+    for table, stream, shared in zip(tables, streams, found["sources"][name], strict=True):
+        for key in ("question", "route", "decided", "n_rows", "n_missing"):
+            assert table[key] == stream[key] == shared[key]
+        for other in (stream, shared):
+            assert other["effective_rows"] == pytest.approx(table["effective_rows"], rel=0.4)
+    for true, wrong, family in (tables, streams, found["sources"][name]):
+        assert true["pvalue"] > 0.003
+        assert wrong["pvalue"] <= 0.003
+        assert wrong["findings"][0]["sites"] == [2]
+        assert family["pvalue"] == pytest.approx(tables[2]["pvalue"], abs=0.25)
 
 
 def test_lightning_leaves_out_its_padding(found):

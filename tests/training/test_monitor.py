@@ -234,10 +234,9 @@ def test_the_effect_error_is_honest(coupling, device):
 
 
 def test_rows_that_cannot_decide_still_have_an_effect_size():
-    rows = torch.cat(
-        [exact_rows(300, 0).clamp(min=SPINS[7]), exact_rows(300, 1).clamp(max=SPINS[7])]
-    )
-    result = watched(lattice(), [rows[:, [0, 3, 1, 4, 2, 5]].roll(150, 0)], rng=0)
+    monitor = ts.Monitor(lattice(), rng=0)
+    monitor.update(exact_rows(600, 0, coupling=0.6), groups=torch.arange(600) % 5)
+    result = monitor.compute()
     assert not result.decided
     assert result.effect_size > 0
 
@@ -255,3 +254,18 @@ def test_the_stopping_rule_adds_up_slow_progress():
     resumed.load_state_dict(rule.state_dict())
     assert stops(resumed, [4.2]) == [True]
     assert not resumed.improved
+
+
+@pytest.mark.parametrize("stride", [1, 61, 64])
+def test_groups_that_each_repeat_a_sparse_row_are_worth_one_row_each(stride, small_pieces):
+    model, groups = ts.Independent(torch.full((6,), -1.6)), torch.arange(20).repeat_interleave(30)
+
+    def watch(seed):
+        monitor = ts.Monitor(model, n_resamples=99, rng=seed)
+        monitor.update(ts.exact.sample(model, 20, rng=seed)[groups], groups=stride * groups)
+        return monitor.compute()
+
+    results = [watch(seed) for seed in range(200 if stride == 1 else 3)]
+    assert_level([result.pvalue for result in results], levels=(0.05,), uniform=False)
+    assert np.median([result.effective_rows for result in results]) == pytest.approx(20, rel=0.2)
+    assert np.mean([result.decided for result in results]) > 0.95

@@ -52,7 +52,7 @@ def test_a_streamed_recording_keeps_the_level_and_has_power(small_pieces, device
         return ts.gof_test(lattice(device=device), batches, rng=seed, n_resamples=99)
 
     results = [run(seed, 0.3) for seed in range(100)]
-    assert np.mean(["blocks" in result.hypothesis for result in results]) > 0.9
+    assert np.mean([result.route == "signs" for result in results]) > 0.9
     assert_level([result.pvalue for result in results], slack=1.5)
     assert np.mean([run(seed, 0.5).pvalue <= 0.05 for seed in range(10)]) >= 0.8
 
@@ -61,7 +61,7 @@ def test_dependence_that_shows_late_is_not_taken_for_a_misfit(small_pieces):
     rows = torch.cat([exact_rows(400, 0), recording(6000, 0, stay=0.8)])
     result = ts.gof_test(lattice(), iter(rows.split(500)), rng=0)
     assert not result.decided
-    assert "independent=False" in result.notes[0]
+    assert "independent=False" in result.obstacle
     assert ts.gof_test(lattice(), iter(rows.split(500)), rng=0, independent=False).decided
 
 

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
 import torchstein as ts
+from tests.training import every_source
 from tests.training.learner import Learner, trainer_options
 from tests.training.rows import exact_rows, lattice, recording, watched
 from torchstein.goodness import stream
@@ -67,6 +68,8 @@ def main(folder):
     stream.MOST_WAITING = 256
     found["long"] = watched(model, [shard(wrong, 100)], rng=0).to_dict()
     found["recording"] = watched(model, [shard(recording(3000, 0, 0.6), 2900)], rng=0).to_dict()
+
+    found["sources"] = {name: every_source.verdicts(name, rank) for name in every_source.SOURCES}
 
     callback = GoodnessOfFitCallback(rng=0)
     options = trainer_options(folder) | {"devices": 2, "strategy": "ddp", "logger": False}

@@ -12,7 +12,7 @@ TILE = 512
 
 
 def product_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: Tensor) -> Tensor:
-    """(2, terms): Σ φ and Σ φ² over rows, as in ``residuals.general_moments``."""
+    """(2, terms): Σ φ and Σ φ² over rows, as in ``products.general_moments``."""
     moments = np.zeros((2, len(terms)))
     arrays = [tensor.contiguous().numpy() for tensor in (centred, residuals, counts, terms)]
     in_threads(_moments, len(terms), len(terms) * len(counts) / 4, *arrays, moments)

@@ -71,7 +71,7 @@ def fit_and_test(
     from torchstein._support.randomness import make_generator
     from torchstein.fitting.entry import starting_model
     from torchstein.fitting.scoring import hold_out
-    from torchstein.goodness.cost import check_family_cost
+    from torchstein.goodness.plan import check_family_cost
     from torchstein.results.types import renumbered
 
     settings = fit_options(fitting)

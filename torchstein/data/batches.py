@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,11 +13,13 @@ from torch.utils import data as loading
 
 from torchstein._support.limits import check_size, rows_per_piece
 from torchstein.data.containers import is_sample_set
-from torchstein.data.table import Data
-from torchstein.model import Model
+from torchstein.data.table import Data, joined
+
+if TYPE_CHECKING:
+    from torchstein.model import Model
 
 
-def is_stream(model: Model, data: Any) -> bool:
+def is_stream(model: "Model", data: Any) -> bool:
     """Whether ``data`` yields batches. Networks and sentences do so only from a DataLoader."""
     if isinstance(data, loading.DataLoader):
         return True
@@ -31,7 +33,7 @@ def is_stream(model: Model, data: Any) -> bool:
     return isinstance(data, Iterable | loading.Dataset) and not (table or is_sample_set(data))
 
 
-def read_batches(model: Model, source: Any) -> Iterator[Data]:
+def read_batches(model: "Model", source: Any) -> Iterator[Data]:
     """The rows of a stream in the model's codes, batch by batch."""
     step = rows_per_piece(model.n_sites)
     if isinstance(source, np.memmap):
@@ -49,7 +51,7 @@ def read_batches(model: Model, source: Any) -> Iterator[Data]:
             yield data
 
 
-def encode_batch(model: Model, batch: Any, first_row: int) -> Data | None:
+def encode_batch(model: "Model", batch: Any, first_row: int) -> Data | None:
     """A batch as ``Data``, or None if it is empty. Labels are dropped, and images flattened."""
     batch = _inputs(model, batch)
     if isinstance(batch, Sequence | Tensor | np.ndarray | Data) and not len(batch):
@@ -61,20 +63,6 @@ def encode_batch(model: Model, batch: Any, first_row: int) -> Data | None:
         return model.encode(batch)
     except ValueError as error:
         raise ValueError(f"in the batch that starts at row {first_row:,}: {error}") from None
-
-
-def joined(parts: Sequence[Data]) -> Data:
-    """Batches as one table. They have weights or groups only if all of them do."""
-    if not parts:
-        raise ValueError("the data has no rows")
-    check_size(sum(map(len, parts)), parts[0].n_sites)
-    columns: dict[str, Any] = {}
-    for name in ("codes", "weights", "groups"):
-        values = [value for part in parts if (value := getattr(part, name)) is not None]
-        if 0 < len(values) < len(parts):
-            raise ValueError(f"some batches have {name}, and others have none")
-        columns[name] = torch.cat(values) if values else None
-    return replace(parts[0], **columns, independent=len(parts) == 1 and parts[0].independent)
 
 
 def hold(batches: Iterator[Data], most_rows: float) -> tuple[Data | None, bool]:
@@ -94,24 +82,33 @@ def hold(batches: Iterator[Data], most_rows: float) -> tuple[Data | None, bool]:
     return joined(tables + recent) if n_rows else None, n_rows <= most_rows
 
 
-def group_numbers(groups: Any, batch: Data) -> Tensor:
-    """A number for each row's group that is the same in every batch and on every rank."""
-    if not isinstance(groups, Tensor):
-        labels = np.asarray(groups)
-        if labels.dtype.kind not in "biuf" and labels.ndim == 1:
-            import pandas as pd
+def marked(batch: Data, groups: Any, weights: Any) -> Data:
+    """The batch with these groups and weights. A label means the same in every batch and rank."""
+    if weights is not None:
+        # One batch of a stream may well weigh nothing.
+        batch = replace(batch, weights=batch.amounts(weights, "weights", may_be_zero=True))
+    if groups is None:
+        return batch
+    batch.annotate(groups=groups)
+    labels = np.asarray(groups.detach().cpu() if isinstance(groups, Tensor) else groups)
+    if labels.dtype.kind not in "biuf" or (labels % 1).any():
+        import pandas as pd
 
-            batch.annotate(groups=labels)
-            labels = pd.util.hash_array(labels.astype(object)).view(np.int64)
-        groups = torch.tensor(labels)
-    if groups.shape != (len(batch),):
-        raise ValueError(
-            f"groups must have one entry for each of the batch's {len(batch):,} rows, "
-            f"not shape {tuple(groups.shape)}"
+        labels = pd.util.hash_array(labels.astype(object)).view(np.int64)
+    return replace(batch, groups=torch.tensor(labels).to(batch.codes.device, torch.long))
+
+
+def annotated(batches: Iterator[Data], groups: Any, weights: Any) -> Iterator[Data]:
+    """The batches, each with its slice of ``groups`` and of ``weights``, where those are given."""
+    start = 0
+    for batch in batches:
+        span, start = slice(start, start + len(batch)), start + len(batch)
+        yield marked(
+            batch, *(None if values is None else values[span] for values in (groups, weights))
         )
-    if (groups != groups.long()).any():
-        raise ValueError("groups must be whole numbers or text")
-    return groups.to(batch.codes.device, torch.long)
+    for name, values in (("groups", groups), ("weights", weights)):
+        if values is not None and len(values) != start:
+            raise ValueError(f"{name} has {len(values):,} entries, but there are {start:,} rows")
 
 
 def own_rows(sampler: loading.DistributedSampler) -> int:
@@ -119,14 +116,14 @@ def own_rows(sampler: loading.DistributedSampler) -> int:
     return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
 
 
-def _inputs(model: Model, batch: Any) -> Any:
+def _inputs(model: "Model", batch: Any) -> Any:
     """The x of a DataLoader's [x] or [x, y]."""
     if isinstance(batch, list | tuple) and batch and _holds_rows(model, batch[0]):
         return batch[0]
     return batch
 
 
-def _holds_rows(model: Model, value: Any) -> bool:
+def _holds_rows(model: "Model", value: Any) -> bool:
     return len(getattr(value, "shape", ())) >= (2 if model.tabular() else 3)
 
 

@@ -6,7 +6,7 @@ columns, which a flip of the whole row leaves alone. Each is watched at several 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -15,8 +15,6 @@ from torch import Tensor
 from torchstein._support.limits import rows_per_piece
 from torchstein.data import ordering
 
-FEWEST_UNITS = 12
-MOST_BLOCKS = 64
 #: A block lasts at least this many times the rows' memory.
 BLOCK_MEMORIES = 5
 #: Neighbours must agree by this many standard errors. Each series raises 1 false alarm in 10,000.
@@ -43,7 +41,7 @@ class Dependence(NamedTuple):
 
     def n_blocks(self, n_rows: int) -> int:
         """How many nearly independent blocks the rows give."""
-        return min(MOST_BLOCKS, int(n_rows / (BLOCK_MEMORIES * self.memory)))
+        return int(n_rows / (BLOCK_MEMORIES * self.memory))
 
     def stride(self) -> int:
         """The distance at which the correlation of rows has fallen below 0.2%."""
@@ -51,11 +49,6 @@ class Dependence(NamedTuple):
         decay = max(excess / (self.tau + 1), (self.memory - 1) / (self.memory + 1))
         first = excess * (1 - decay) / 2
         return max(2, round(1 + math.log(0.002 / first) / math.log(decay)))
-
-
-def blocks(n_rows: int, n_blocks: int, device: torch.device) -> Tensor:
-    """(rows,): the block of each row, for runs of equal length."""
-    return torch.arange(n_rows, device=device) * n_blocks // n_rows
 
 
 @torch.no_grad()
@@ -102,29 +95,45 @@ def autocorrelation_time(values: Tensor) -> float:
     return tau / max(0.25, 1 - width / n)
 
 
-def design_effect(pieces: Iterable[Tensor], groups: Tensor) -> tuple[float, float]:
-    """The factor by which groups raise the variance of a mean, and its standard error.
+def design_effect(codes: Tensor, units: Tensor, *, in_order: bool) -> float:
+    """The factor by which dependence within units raises the variance of a covariance.
 
-    ``pieces`` are successive (rows, columns) of centred values, whose columns are pooled.
+    A drifting mean or one slow column hardly touches it. A factor that chance explains is 1.
+    Units that are ``in_order`` are blocks, whose neighbours may be alike too.
     """
-    sizes, start = groups.bincount(), 0
+    views, sizes = _Views(codes), units.bincount()
+    n_units, step = len(sizes), rows_per_piece(MOST_COLUMNS)
     sums = squares = torch.zeros((), dtype=torch.float32)
-    for values in pieces:
-        labels, start = groups[start : start + len(values)], start + len(values)
-        sums = values.new_zeros(len(sizes), values.shape[1]).index_add_(0, labels, values) + sums
-        own = values.square().sum(1)
-        squares = own.new_zeros(len(sizes)).index_add_(0, labels, own) + squares
-    # Centring took each group's share of the rows from its variance.
-    between = sums.square().sum(1) / (1 - (sizes / len(groups)).square().sum()).clamp(min=0.05)
-    excess = (between - squares) / squares.sum().clamp(min=1e-12)
-    return 1 + float(excess.sum()), float(excess.std(correction=0) * len(sizes) ** 0.5)
+    for piece, labels in zip(codes.split(step), units.split(step), strict=True):
+        values = views.products(piece)
+        sums = values.new_zeros(n_units, values.shape[1]).index_add_(0, labels, values) + sums
+        squares = values.square().sum(0) + squares
+    shares = (sizes / len(units)).float()
+    total = sums.sum(0)
+    variance = squares - total.square() / len(units)
+    # Rare products weigh less, and constant ones not at all.
+    scale = (variance + variance.mean() + 1e-9).rsqrt()
+    centred = (sums - shares[:, None] * total) * scale
+    # Centring took each unit's share of the rows from its variance.
+    between = centred.square().sum(1) / (1 - shares.square().sum()).clamp(min=0.05)
+    excess = between / (variance * scale.square()).sum().clamp(min=1e-9) - shares
+    effect, error = 1 + float(excess.sum()), float(excess.std(correction=0)) * n_units**0.5
+    if effect < 1 + 2 * min(error, 0.5):
+        return 1.0
+    return effect * (widening(centred.T) if in_order else 1)
 
 
-def group_effect(codes: Tensor, groups: Tensor) -> tuple[float, float]:
-    """The ``design_effect`` on the rows' sites."""
-    views = _Views(codes)
-    sites = (views.of(piece)[:, views.parts[0]] for piece in codes.split(views.step))
-    return design_effect(sites, groups)
+def lag_correlation(products: float, squares: float, n_steps: int) -> float:
+    """The correlation of neighbours, from 0 to 0.9, from the sums for series that were centred."""
+    found = products / squares if squares else -1
+    return min(max(found + (1 + 3 * max(found, 0)) / n_steps, 0), 0.9)
+
+
+def widening(values: Tensor) -> float:
+    """How much the likeness of neighbours raises the variance of the sums of centred series."""
+    products, squares = (values[..., 1:] * values[..., :-1]).sum(), values.square().sum()
+    alike = lag_correlation(float(products), float(squares), values.shape[-1])
+    return (1 + alike) / (1 - alike)
 
 
 class _Views:
@@ -146,11 +155,21 @@ class _Views:
         self.parts = [slice(width), slice(width, width + 1), slice(width + 1, None)]
         self.width = width + 1 + self.n_products
 
+    def centred(self, codes: Tensor) -> Tensor:
+        """(rows, sites)."""
+        centred = codes.to(torch.float32, copy=True).sub_(self.centres)
+        return centred.mul_(codes >= 0) if self.missing else centred
+
+    def products(self, codes: Tensor) -> Tensor:
+        """(rows, up to MOST_COLUMNS): products of columns at a few distances, or the one column."""
+        centred = self.centred(codes)[:, :: self.every]
+        d = centred.shape[1]
+        distances = range(1, d // 2 + 1, max(1, d * (d // 2) // (MOST_COLUMNS // 2)))
+        return torch.cat([centred * centred.roll(k, 1) for k in distances] or [centred], 1)
+
     def of(self, codes: Tensor) -> Tensor:
         """(rows, width)."""
-        centred = codes.float().sub_(self.centres)
-        if self.missing:
-            centred *= codes >= 0
+        centred = self.centred(codes)
         products = centred[:, : self.n_products] * centred[:, 1 : self.n_products + 1]
         return torch.cat([centred[:, :: self.every], centred.sum(1, keepdim=True), products], 1)
 

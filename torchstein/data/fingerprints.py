@@ -20,9 +20,9 @@ def parameter_fingerprint(module: nn.Module) -> str:
 def row_hashes(codes: Tensor) -> Tensor:
     """A 64-bit hash of each row. Integer overflow wraps, which is what a hash wants."""
     sites = torch.arange(1, codes.shape[1] + 1, device=codes.device)
-    multipliers = _scramble(sites)
+    multipliers = scramble(sites)
     pieces = codes.split(rows_per_piece(4 * codes.shape[1]))
-    return _scramble(torch.cat([((piece + 2) * multipliers).sum(1) for piece in pieces]))
+    return scramble(torch.cat([((piece + 2) * multipliers).sum(1) for piece in pieces]))
 
 
 def row_fingerprint(codes: Tensor) -> str:
@@ -41,14 +41,15 @@ def row_sketch(codes: Tensor) -> list[int]:
 
 def sign_sums(hashes: Tensor, counts: Tensor) -> Tensor:
     """(256,) on the CPU: for each of a hash's signs, its sum over rows that have these counts."""
-    words = _scramble(hashes.cpu()[:, None] + torch.arange(1, 5)).numpy()
+    words = scramble(hashes.cpu()[:, None] + torch.arange(1, 5)).numpy()
     weights = counts.cpu().double().numpy()
     tallies = [np.bincount(byte, weights, 256) for byte in words.view(np.uint8).T]
     signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
     return torch.from_numpy(np.stack(tallies) @ signs).flatten()
 
 
-def _scramble(values: Tensor) -> Tensor:
+def scramble(values: Tensor) -> Tensor:
+    """A 64-bit hash of each whole number."""
     for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D):
         values = values * multiplier
         values = values ^ ((values >> 32) & 0xFFFFFFFF)

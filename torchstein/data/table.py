@@ -196,7 +196,7 @@ class Data:
             )
         return array
 
-    def amounts(self, values: Any, argument: str) -> Tensor:
+    def amounts(self, values: Any, argument: str, *, may_be_zero: bool = False) -> Tensor:
         """``values`` as one finite number from zero up for each row."""
         if self.tabulated and self._is_for_table(values):
             return self.tabulated[0].amounts(values, argument)
@@ -209,7 +209,7 @@ class Data:
             raise ValueError(
                 f"{argument} must be finite and not negative; row {bad[0]} has {amounts[bad[0]]}"
             )
-        if not amounts.any():
+        if not (may_be_zero or amounts.any()):
             raise ValueError(f"{argument} are all zero")
         return torch.from_numpy(amounts).to(self.codes.device)
 
@@ -242,3 +242,17 @@ def decode(
         low, high = map(float if dtype.is_floating_point else int, states[0])
         return codes.to(dtype, copy=True).mul_(high - low).add_(low)
     return values.to(codes.device, dtype)[torch.tensor(rows, device=codes.device), codes.int()]
+
+
+def joined(parts: Sequence[Data]) -> Data:
+    """Batches as one table. They have weights or groups only if all of them do."""
+    if not parts:
+        raise ValueError("the data has no rows")
+    check_size(sum(map(len, parts)), parts[0].n_sites)
+    columns: dict[str, Any] = {}
+    for name in ("codes", "weights", "groups"):
+        values = [value for part in parts if (value := getattr(part, name)) is not None]
+        if 0 < len(values) < len(parts):
+            raise ValueError(f"some batches have {name}, and others have none")
+        columns[name] = torch.cat(values) if values else None
+    return replace(parts[0], **columns, independent=len(parts) == 1 and parts[0].independent)

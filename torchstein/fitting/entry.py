@@ -23,6 +23,7 @@ from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint,
 from torchstein.data.recipe import Recipe
 from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
+from torchstein.data.units import checked_independent
 from torchstein.fitting import methods as estimators
 from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
@@ -43,6 +44,7 @@ def fit(
     groups: Any = None,
     weights: Any = None,
     counts: Any = None,
+    independent: bool | None = None,
     states: Any = None,
     rng: Rng = None,
     **options: Any,
@@ -66,13 +68,16 @@ def fit(
         groups: For each row, the independent unit that it belongs to. EBIC then counts fewer rows.
         weights: The share of each row in the population.
         counts: How many times each row was seen.
+        independent: True declares the rows independent, whatever their order or groups. Otherwise
+            EBIC counts fewer rows where neighbours or groups share their covariances.
         states: The values of the sites in their order. By default, those seen.
         rng: The seed for missing values, minibatches and random starts.
         **options: For the family, such as ``n_hidden``, or the method, such as ``gamma``,
             ``max_iter``, ``epochs``, ``batch_size`` and ``lr``.
 
     Returns:
-        The fitted model. ``model.recipe.report`` holds the loss, the penalties that were used,
+        The fitted model. ``model.recipe.report`` holds the loss, the penalties and the
+        ``effective_rows`` that were used,
         and whether the search converged; if it did not, there is also a warning.
 
     >>> model = fit("ising", [[0, 0], [0, 1], [1, 0], [1, 1]], counts=[40, 10, 10, 40], l2=0)
@@ -84,6 +89,7 @@ def fit(
     given = options | ({} if states is None else {"states": states})
     model, rows, generator, rest = _prepare(family, data, graph, rng, marks, given)
     settings = {"method": method or estimators.default_method(model), "l1": l1, "l2": l2} | rest
+    settings |= {"independent": True} if checked_independent(independent) else {}
     _run(model, rows, generator, jsonable(settings))
     if model.recipe and not model.recipe.report.get("converged", True):
         warnings.warn(
@@ -181,7 +187,10 @@ def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]
     if data.n_missing == data.codes.numel():
         raise ValueError("every value in the data is missing")
     _refuse_impossible(model, data)
-    report = estimate(model, data, generator, **options)
+    settings = dict(options)
+    if settings.pop("independent", False):
+        data = replace(data, groups=None, independent=True)
+    report = estimate(model, data, generator, **settings)
     vet(model)  # At a start of zeros, any conditionals come from a joint law.
     model.recipe = Recipe(
         parameters=parameter_fingerprint(model),

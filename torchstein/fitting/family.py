@@ -1,23 +1,28 @@
 """The fits behind a family test: the same weak ridge for the data and for every simulated set."""
 
 import copy
+import math
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
 
+from torchstein._support.limits import rows_per_piece
 from torchstein._support.progress import progress
+from torchstein._support.randomness import make_generator
 from torchstein.data.table import Data
+from torchstein.data.units import effective_size
 from torchstein.fitting.entry import estimate, forget
-from torchstein.fitting.flat import assign, flatten
-from torchstein.fitting.losses import Rows, effective_size, merged_rows, pseudolikelihood_loss
+from torchstein.fitting.flat import assign, flat_gradient, flatten, n_parameters
+from torchstein.fitting.losses import Rows, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.methods import MAX_ITER, default_method
 from torchstein.fitting.penalties import WEAK_RIDGE, Problem
 from torchstein.model import Model
 
 # About a hundredth of a standard error, which no probe can tell from the minimum.
 PRECISION = 5e-5
-# Sets are fitted side by side in batches of about this many values, which stay in the cache.
-BATCH_CELLS = 2**19
+# A family of more possible rows than this is too large to be saturated and still be testable.
+MOST_SATURATED = 2**12
 
 
 @torch.inference_mode(False)
@@ -47,11 +52,26 @@ def refit_many(
             family_fit(start, Data(table, start.names, start.states, ordered, weights), generator)
             for table in progress(codes, "Refitting")
         ]
-    scratch, size = _copy(start), effective_size(codes.shape[1], weights)
+    return _refits(start, merged_rows(codes, weights), effective_size(codes.shape[1], weights))
+
+
+@torch.inference_mode(False)
+def refit_weighted(start: Model, codes: Tensor, weights: Tensor, size: float) -> list[Model]:
+    """Fits to the same complete rows under each of (sets, rows) weights, with one ridge.
+
+    They are exact minima even for a family with its own way, since their differences count.
+    """
+    shares = weights.double() / weights.sum(1, keepdim=True)
+    return _refits(start, Rows(codes.expand(len(weights), -1, -1), shares), size)
+
+
+def _refits(start: Model, sets: Rows, size: float) -> list[Model]:
+    if start.dtype in (torch.float16, torch.bfloat16):
+        start = _copy(start).float()
+    scratch, origin, (codes, shares) = _copy(start), flatten(start), sets
     problem = Problem(scratch, size, WEAK_RIDGE / size, MAX_ITER, PRECISION)
-    (codes, shares), origin = merged_rows(codes, weights), flatten(start)
     batched = pseudolikelihood_loss(scratch, Rows(codes[:1, :1], shares[:1, :1])).batched
-    step = max(1, BATCH_CELLS // codes[0].numel()) if batched else 1
+    step = rows_per_piece(8 * codes.shape[1:].numel()) if batched else 1
     fits = []
     for at in progress(range(0, len(codes), step), "Refitting"):
         rows = Rows(codes[at : at + step], shares[at : at + step])
@@ -60,6 +80,41 @@ def refit_many(
             fits.append(_copy(start))
             assign(fits[-1], point)
     return fits
+
+
+@torch.inference_mode(False)
+def on_own_graph(model: Model, data: Data) -> Model:
+    """The family that may couple only those pairs that ``model`` does, ready to be fitted."""
+    graph = model.allowed_edges() if model.tabular() else None
+    if graph is None:
+        raise ValueError(f"refit='graph' needs a graph, and this {type(model).__name__} has none")
+    if graph[1].all():
+        return model
+    # Only its fit knows which of a family's states are ordered, and it has been made.
+    data = replace(data, ordered=(True,) * model.n_sites)
+    return model.blank(data, graph[0][graph[1]]).to(model.device, model.dtype)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def is_saturated(model: Model) -> bool:
+    """Whether the parameters can move the law in every direction, among the rows that it allows."""
+    n_rows = math.prod(model.cardinalities[:64])
+    if n_rows > min(MOST_SATURATED, 4 * n_parameters(model)):
+        return False
+    generic = _copy(model).double()
+    forget(generic, make_generator(0, "saturation", model.device))
+    assign(generic, 50 * flatten(generic))
+    every = [torch.arange(size, device=model.device) for size in model.cardinalities]
+    densities = generic.log_density(torch.cartesian_prod(*every).view(n_rows, -1))
+    possible = densities[densities.isfinite()]
+    if len(possible) > n_parameters(model) + 1:
+        return False
+    slopes = torch.cat([flat_gradient(value, generic, again=True) for value in possible])
+    return (
+        int(torch.linalg.matrix_rank(slopes.nan_to_num() - slopes[0], rtol=1e-9))
+        >= len(possible) - 1
+    )
 
 
 def _method(model: Model) -> str:

@@ -39,7 +39,9 @@ def with_parameters(model: Model, point: Tensor) -> Model:
     return result
 
 
-def flat_gradient(value: Tensor, model: Model) -> Tensor:
+def flat_gradient(value: Tensor, model: Model, *, again: bool = False) -> Tensor:
     """(1, size): the gradient of a scalar in the trainable parameters, as ``flatten`` lays them."""
-    parts = torch.autograd.grad(value, list(trainable(model).values()), materialize_grads=True)
+    parts = torch.autograd.grad(
+        value, list(trainable(model).values()), materialize_grads=True, retain_graph=again
+    )
     return torch.cat([part.flatten() for part in parts])[None]

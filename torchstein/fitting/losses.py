@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     shares: Tensor
 
 
-def merged_rows(codes: Tensor, weights: Tensor | None = None) -> Rows:
+def merged_rows(codes: Tensor, weights: Tensor | None = None, *, merge: bool = True) -> Rows:
     """(sets, rows, sites) codes with each set's equal rows merged, where that saves work.
 
     >>> merged_rows(torch.tensor([[[0, 1], [0, 1], [0, 1], [1, 1]]])).shares.sort().values
@@ -42,19 +42,20 @@ def merged_rows(codes: Tensor, weights: Tensor | None = None) -> Rows:
     tables: list[Tensor] = []
     totals = []
     for table in codes:
-        distinct, kind = row_hashes(table).unique(return_inverse=True)
-        if not tables and len(distinct) > 0.8 * n_rows:
+        distinct, kind = distinct_rows(table)
+        if not tables and (not merge or len(distinct) > 0.8 * n_rows):
             return Rows(codes, shares.expand(n_sets, -1))
-        example = torch.empty_like(distinct)
-        example[kind] = torch.arange(n_rows, device=codes.device)
-        tables.append(table[example])
+        tables.append(distinct)
         totals.append(shares.new_zeros(len(distinct)).index_add_(0, kind, shares))
     return Rows(pad_sequence(tables, batch_first=True), pad_sequence(totals, batch_first=True))
 
 
-def effective_size(n_rows: int, weights: Tensor | None) -> float:
-    """How many equally weighted rows these are worth: (Σw)² / Σw²."""
-    return n_rows if weights is None else float(weights.sum().square() / weights.square().sum())
+def distinct_rows(codes: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows of (rows, sites) codes, and which of them each row is."""
+    distinct, kinds = row_hashes(codes).unique(return_inverse=True)
+    example = torch.empty_like(distinct)
+    example[kinds] = torch.arange(len(codes), device=codes.device)
+    return codes[example], kinds
 
 
 def row_losses(model: Model, codes: Tensor, sites: Tensor | None = None) -> Tensor:

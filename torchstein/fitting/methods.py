@@ -7,20 +7,13 @@ from typing import Any
 from torch import Generator, Tensor
 
 from torchstein._support.checks import check_count
-from torchstein.data import dependence
 from torchstein.data.table import Data
+from torchstein.data.units import Units, effective_size
 from torchstein.discrepancy.glauber import GlauberSteinDiscrepancy
 from torchstein.fitting import minibatches
 from torchstein.fitting.flat import flatten
 from torchstein.fitting.likelihood import climb
-from torchstein.fitting.losses import (
-    ExactLoss,
-    Loss,
-    Rows,
-    effective_size,
-    merged_rows,
-    pseudolikelihood_loss,
-)
+from torchstein.fitting.losses import ExactLoss, Loss, Rows, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE, Problem
 from torchstein.fitting.ridge import is_crowded, validated_ridge, weak_ridge
@@ -159,16 +152,8 @@ def _minimise(
             return problem.solve(loss, l1, rough=rough)
         if not afresh:
             return problem.solve(loss, problem.barring_zeros(flatten(model)), rough=rough)
-        return problem.choose_graph(loss, gamma, max(problem.size / _design_effect(data), 2))
+        return problem.choose_graph(loss, gamma, max(Units.of(data).worth, 2))
 
     rows = Completions(model, data, generator)
     codes, weights = rows.settle(lambda codes, afresh: solve(codes, data.weights, afresh, True))
     return solve(codes, weights, True, False)
-
-
-def _design_effect(data: Data) -> float:
-    """How many of these rows are worth one independent row."""
-    if data.groups is not None:
-        return max(1.0, dependence.group_effect(data.codes, data.groups)[0])
-    found = None if data.independent else dependence.serial_dependence(data.codes)
-    return found.tau if found else 1.0

@@ -9,8 +9,9 @@ from torch import Generator, Tensor
 
 from torchstein._support.progress import progress
 from torchstein.data.table import Data
+from torchstein.data.units import effective_size
 from torchstein.fitting.flat import assign, flat_gradient, flatten
-from torchstein.fitting.losses import effective_size, row_losses
+from torchstein.fitting.losses import row_losses
 from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import WEAK_RIDGE, lasso_of
 from torchstein.model import Model

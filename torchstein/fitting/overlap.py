@@ -14,8 +14,9 @@ from torch import Generator, Tensor
 from torchstein.data.fingerprints import row_fingerprint, row_hashes, sign_sums
 from torchstein.data.recipe import Recipe
 from torchstein.data.table import Data
+from torchstein.data.units import effective_size
 from torchstein.fitting.flat import flatten
-from torchstein.fitting.losses import ExactLoss, effective_size, merged_rows, pseudolikelihood_loss
+from torchstein.fitting.losses import ExactLoss, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.penalties import Problem
 from torchstein.model import Model
 from torchstein.sampling.imputation import impute

@@ -156,7 +156,7 @@ class Problem:
                 break
         assign(self.model, best[3])
         report = self.solve(loss, self.barring_zeros(best[3]))
-        return report | {"ebic": best[0], "chosen_l1": best[2]}
+        return report | {"ebic": best[0], "chosen_l1": best[2], "effective_rows": n}
 
     def barring_zeros(self, point: Tensor) -> Tensor:
         """A lasso that holds this point's absent edges at zero, and leaves the others free."""

@@ -9,8 +9,9 @@ import torch
 from torch import Generator, Tensor
 
 from torchstein._support.pieces import pieces_of
-from torchstein.data.dependence import blocks, serial_dependence
+from torchstein.data.dependence import widening
 from torchstein.data.table import MISSING, Data
+from torchstein.data.units import Units
 from torchstein.fitting.losses import row_losses
 from torchstein.model import Model
 from torchstein.sampling.imputation import impute
@@ -18,19 +19,6 @@ from torchstein.sampling.imputation import impute
 N_COMPLETIONS = 32
 # Losses that agree to this share are equal but for rounding.
 ROUNDING = 1e-6
-
-
-def independent_units(data: Data, independent: bool = False) -> Tensor:
-    """(rows,): the number of each row's group or block, or of the row itself, without gaps.
-
-    Rows too few for their memory give fewer than ``FEWEST_UNITS`` blocks, but at least two.
-    """
-    device = data.codes.device
-    if data.groups is not None:
-        return data.groups.unique(return_inverse=True)[1]
-    if independent or data.independent or not (found := serial_dependence(data.codes)):
-        return torch.arange(len(data), device=device)
-    return blocks(len(data), max(2, found.n_blocks(len(data))), device)
 
 
 def deal_folds(units: Tensor, n_folds: int, generator: Generator) -> Tensor:
@@ -47,7 +35,7 @@ def hold_out(data: Data, fraction: float, generator: Generator) -> Tensor:
     """(rows,): True for about this share of the rows, in whole groups or blocks."""
     if not 0 < fraction < 1:
         raise ValueError(f"the share to hold out must lie between 0 and 1, not {fraction!r}")
-    units = independent_units(data)
+    units = Units.of(data).labels(data)
     n_units = int(units.max()) + 1
     if n_units < 2:
         raise ValueError("holding rows out needs at least two independent rows or groups, not one")
@@ -100,9 +88,17 @@ class PairedLosses(NamedTuple):
 
     @classmethod
     def of(
-        cls, losses: Tensor, units: Tensor, weights: Tensor | None, crossed: Sequence[bool]
+        cls,
+        losses: Tensor,
+        units: Tensor,
+        weights: Tensor | None,
+        crossed: Sequence[bool],
+        in_order: bool = False,
     ) -> Self:
-        """From (candidates, rows) losses, some of which were ``crossed`` by cross-validation."""
+        """From (candidates, rows) losses, some of which were ``crossed`` by cross-validation.
+
+        Units that are ``in_order`` are blocks, and the errors widen where neighbours are alike.
+        """
         from scipy.special import stdtr
 
         shares = torch.ones_like(losses[0]) if weights is None else weights
@@ -120,7 +116,12 @@ class PairedLosses(NamedTuple):
         doubled = torch.tensor(
             [1 + (flag or crossed[best]) for flag in crossed], device=sums.device
         )
-        error = (doubled * sums.square().sum(1) * n / max(n - 1, 1)).sqrt()
+        wider = sums.new_tensor([widening(row) if in_order else 1 for row in sums])
+        error = (wider * doubled * sums.square().sum(1) * n / max(n - 1, 1)).sqrt()
         score = torch.where(behind > ROUNDING * mean[best], behind / error, 0).cpu().numpy()
-        pvalue = 2 * stdtr(n - 1, -score) if n > 1.5 else np.ones_like(score)
+        pvalue = (
+            2 * stdtr(np.maximum((n - 1) / wider.cpu().numpy() ** 2, 1), -score)
+            if n > 1.5
+            else np.ones_like(score)
+        )
         return cls(mean.cpu().numpy(), behind.cpu().numpy(), error.cpu().numpy(), pvalue)

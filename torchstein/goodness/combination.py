@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchstein._support.limits import rows_per_piece
 from torchstein.probes.base import Probes
 
 #: Statistics this close, relative to their size, differ only by rounding.
@@ -30,19 +31,19 @@ class Scored:
         norms: (1 + draws, 3): the ``norms`` of its standardised sums. Row 0 is the data.
         standardised: (probes,) the data's sums, on the scale of ``norms``.
         scores: (probes,) the same in standard deviations that the data has not inflated.
-        observed: (probes,) each probe's mean over the rows.
-        expected: (probes,) the mean that the model expects.
         noise: From probes' indices to (indices, n) centred fluctuations under the model, which
             tell how the probes are correlated.
+        observed: (probes,) each raw statistic's mean over the rows, once that is known.
+        expected: (probes,) the mean that the model expects.
     """
 
     probes: Probes
     norms: Tensor
     standardised: Tensor
     scores: Tensor
-    observed: Tensor
-    expected: Tensor
     noise: Callable[[Tensor], Tensor]
+    observed: Tensor | None = None
+    expected: Tensor | None = None
 
 
 def threshold(n_probes: int) -> float:
@@ -61,6 +62,12 @@ def join_norms(tiles: Sequence[Tensor] | Tensor) -> Tensor:
     """The norms of a family, from those of its tiles."""
     stacked = tiles if isinstance(tiles, Tensor) else torch.stack(list(tiles))
     return torch.cat([stacked[..., :2].sum(0), stacked[..., 2:].amax(0)], 1)
+
+
+def tiled_norms(totals: Tensor) -> Tensor:
+    """The ``norms`` of a whole family, in bounded memory."""
+    tiles = totals.split(rows_per_piece(len(totals)), 1)
+    return join_norms([norms(tile, threshold(totals.shape[1])) for tile in tiles])
 
 
 def share_at_least(draws: np.ndarray, values: np.ndarray | float) -> np.ndarray:
@@ -103,7 +110,7 @@ def combine(scored: Sequence[Scored]) -> np.ndarray:
     terms, total = [], 0.0
     for family in scored:
         columns = family.norms.double().cpu().numpy().T
-        for share, draws in zip(family.probes.shares, columns, strict=True):
+        for share, draws in zip(family.probes.weights, columns, strict=True):
             if share:
                 terms.append(math.log(share) + surprise(draws, draws))
                 total += share

@@ -1,168 +1,85 @@
-"""From a bootstrap's scores to a ``Result``."""
+"""From a plan and its draws to a ``Result``. Nothing else builds one."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-from torch import Generator, Tensor
+from torch import Generator
 
+from torchstein.data.table import are_named
 from torchstein.goodness import combination
-from torchstein.goodness.combination import Scored
-from torchstein.goodness.diagnosis import Diagnosis, diagnose, diagnose_choices
+from torchstein.goodness.diagnosis import NO_DIAGNOSIS, diagnose
+from torchstein.goodness.draws import Draws
 from torchstein.goodness.effect import effect_size
 from torchstein.goodness.findings import findings, score_maps
-from torchstein.goodness.nulls.versions import exact_bootstrap
-from torchstein.goodness.tails.outliers import Outliers
-from torchstein.goodness.tails.parities import Parities
-from torchstein.goodness.tally import Accumulator
-from torchstein.model import Model
-from torchstein.probes.products import kind_of
+from torchstein.goodness.plan import Plan
+from torchstein.goodness.sizes import described
 from torchstein.results.types import LEVEL, Finding, Result
 
-THIS_MODEL = "The rows were drawn from this model, with its parameters as given"
 
-
-def conclude(
-    model: Model,
-    scored: Sequence[Scored],
-    diagnosis: Callable[..., Diagnosis],
-    *,
-    n_rows: int,
-    draws: np.ndarray | None = None,
-    **fields: Any,
-) -> Result:
-    """The result of any bootstrap.
-
-    Args:
-        model: The model whose sites are named.
-        scored: Its families of probes.
-        diagnosis: Called with ``rejected=``, once that is known.
-        n_rows: The number of rows tested.
-        draws: The statistic in the data and in each draw; by default, that of ``scored``.
-        fields: Further fields of the result, ``hypothesis`` and ``question`` among them.
-    """
-    draws = combination.combine(scored) if draws is None else draws
-    pvalue = combination.pvalue(draws)
-    rejected = pvalue <= LEVEL
-    found = tuple(findings(model, scored)) if rejected and scored else ()
+def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
+    """The verdict. A p-value from a tail bound leaves the bootstrap's own statistic as it is."""
+    model, rows, tally = draws.model, draws.rows, draws.rows.tally
+    ranked, bounded = combination.pvalue(draws.statistics), _bounded(plan, draws)
+    pvalue = min([ranked, *(finding.pvalue for finding in bounded)])
+    plan = replace(plan, refuted=bool(tally and tally.outliers.n_impossible))
+    obstacle = (
+        None if plan.refuted else plan.obstacle or (draws.obstacle if pvalue > LEVEL else None)
+    )
+    rejected, scored = pvalue <= LEVEL and not obstacle, () if obstacle else draws.scored
+    # Whatever else was found may only be the work of the impossible rows.
+    found = bounded[:1] if plan.refuted else []
+    if rejected and not plan.refuted:
+        if scored and plan.question.family:
+            scored = described(model, scored, rows, generator)
+        found = _in_order(findings(scored) if scored else [], bounded)
+    names = rows.data.names if model.tabular() and not are_named(model.names) else model.names
     site_scores, pair_scores = score_maps(model, scored)
-    fields.setdefault("effective_rows", float(n_rows))
+    size, error = effect_size(tally) if tally else (None, None)
+    diagnosis = NO_DIAGNOSIS if obstacle else diagnose(model, rows, generator, rejected=rejected)
+    notes = [*plan.question.notes, *rows.notes, rows.units.note]
+    if rows.n_missing:
+        source = "the fitted family" if plan.question.family else "the model"
+        notes.append(f"Missing values were drawn from {source}, given the rest of their row.")
+    if pvalue < ranked and not plan.refuted:
+        notes.append("The p-value comes from a tail bound, on evidence that the bootstrap misses.")
     return Result(
-        statistic=float(draws[0]),
-        pvalue=pvalue,
-        null_distribution=draws[1:],
-        names=model.names,
-        data_description=model.describe_rows(n_rows),
-        n_rows=n_rows,
-        findings=found,
+        statistic=float(draws.statistics[0]),
+        pvalue=1.0 if obstacle else pvalue,
+        null_distribution=draws.statistics[1 : 1 if obstacle else None],
+        hypothesis=replace(plan, obstacle=obstacle).hypothesis,
+        question="family" if plan.question.family else "model",
+        route=plan.route,
+        n_rows=rows.n_given,
+        rows_used=tally.n_used if tally else len(rows.data) * (len(draws.statistics) > 1),
+        effective_rows=rows.units.worth,
+        n_missing=rows.n_missing,
+        names=names,
+        data_description=model.describe_rows(rows.n_given),
+        findings=tuple(replace(f, names=tuple(names[site] for site in f.sites)) for f in found),
         site_scores=site_scores,
         pair_scores=pair_scores,
-        **diagnosis(rejected=rejected)._asdict(),
-        **fields,
-    )
-
-
-def undecided(model: Model, hypothesis: str, **fields: Any) -> Result:
-    """The result where there is too little independent data."""
-    return conclude(
-        model,
-        [],
-        lambda rejected: Diagnosis(0.0, 0.0, np.zeros((0, 3))),
-        draws=np.zeros(1),
-        hypothesis=f"{hypothesis} (not tested).",
-        decided=False,
-        **fields,
-    )
-
-
-def conclude_exactly(
-    sums: Accumulator, codes: Tensor, n_resamples: int, generator: Generator
-) -> Result:
-    """The exact test of independent rows. ``codes`` are all or some of them, for the diagnosis."""
-    model = sums.model
-
-    def diagnosis(*, rejected: bool) -> Diagnosis:
-        if not len(sums.conditionals):
-            return diagnose(model, codes, generator, rejected=rejected)
-        return diagnose_choices(sums.conditionals, rejected=rejected)
-
-    scored = exact_bootstrap(sums, n_resamples, generator)
-    bounded = _row_findings(sums.outliers, sums.n_rows) + _parity_findings(model, sums.parities)
-    draws = combination.combine(scored)
-    bounded = [replace(f, pvalue=_rank(f.pvalue, draws) / len(draws)) for f in bounded]
-    size, error = effect_size(sums)
-    result = conclude(
-        model,
-        scored,
-        diagnosis,
-        n_rows=sums.n_rows,
-        draws=_raised(draws, min(f.pvalue for f in bounded)) if bounded else draws,
-        hypothesis=f"{THIS_MODEL} (exact bootstrap for independent rows).",
-        question="model",
+        obstacle=obstacle,
+        notes=tuple(filter(None, notes)),
         effect_size=size,
         effect_error=error,
+        **diagnosis._asdict(),
     )
-    if sums.outliers.n_impossible:
-        # Whatever else was found may only be the work of the impossible rows.
-        return replace(result, findings=tuple(bounded[:1]))
-    strongest = max((abs(f.score) for f in result.findings if f.kind != "row"), default=0)
-    significant = [f for f in bounded if f.pvalue <= LEVEL]
-    leading = [f for f in significant if abs(f.score) > strongest]
-    # A parity that is weaker than a probe of fewer sites is most likely its echo.
-    trailing = [f for f in significant if f.rows and f not in leading]
-    return replace(result, findings=(*leading, *result.findings, *trailing))
 
 
-def _rank(pvalue: float, draws: np.ndarray) -> int:
-    return max(1, math.ceil(pvalue * len(draws) - 1e-9))
-
-
-def _raised(draws: np.ndarray, pvalue: float) -> np.ndarray:
-    """The draws, with the data's statistic raised to the rank of a p-value from a tail bound."""
-    beaten = np.sort(draws[1:])[-_rank(pvalue, draws)]
-    return np.concatenate([[max(draws[0], beaten + 1e-3 * (1 + abs(beaten)))], draws[1:]])
-
-
-def _row_findings(outliers: Outliers, n_rows: int) -> list[Finding]:
-    bounds = outliers.pvalues(n_rows)
-    rows = [outlier for outlier, p in zip(outliers.rows, bounds, strict=True) if p <= LEVEL]
-    if not rows:
+def _bounded(plan: Plan, draws: Draws) -> list[Finding]:
+    """Findings from tail bounds, which need independent rows unless a row is impossible."""
+    tally, n_draws = draws.rows.tally, len(draws.statistics)
+    if not tally or not (plan.route == "exact" or tally.outliers.n_impossible):
         return []
-    if outliers.n_impossible:
-        rows = [outlier for outlier in rows if outlier.evidence == math.inf]
-        kind, score = "impossible", 0.0
-        description = "share of rows that the model gives probability zero"
-    else:
-        kind, score = "row", math.sqrt(2 * rows[0].evidence)
-        description = "share of rows that are each too unlikely to come from the model"
-    share = (outliers.n_impossible or len(rows)) / n_rows
-    indices = tuple(outlier.row for outlier in rows)
+    found = tally.outliers.findings(tally.n_rows) + tally.parities.findings()
     return [
-        Finding(kind, (), (), float(bounds[0]), 1, score, description, share, 0.0, rows=indices)
+        replace(f, pvalue=max(1, math.ceil(f.pvalue * n_draws - 1e-9)) / n_draws) for f in found
     ]
 
 
-def _parity_findings(model: Model, parities: Parities) -> list[Finding]:
-    """A parity that is one site away from a stronger one is its echo, and is left out."""
-    found: list[Finding] = []
-    for parity in parities.found():
-        sites = parity.sites
-        if parity.pvalue > LEVEL or any(len({*sites} ^ {*f.sites}) <= 2 for f in found):
-            continue
-        sign = (-1) ** len(sites)
-        observed, expected = (sign * (1 - 2 * odd) for odd in (parity.observed, parity.expected))
-        finding = Finding(
-            kind=kind_of(sites),
-            sites=sites,
-            names=tuple(model.names[site] for site in sites),
-            pvalue=parity.pvalue,
-            direction=1 if observed > expected else -1,
-            score=-sign * parity.score,
-            description="mean product of the sites as spins of ±1",
-            observed=float(observed),
-            expected=float(expected),
-        )
-        found.append(finding)
-    return found
+def _in_order(ranked: list[Finding], bounded: list[Finding]) -> list[Finding]:
+    strongest = max((abs(f.score) for f in ranked if f.kind != "row"), default=0)
+    significant = [f for f in bounded if f.pvalue <= LEVEL]
+    leading = [f for f in significant if abs(f.score) > strongest]
+    # A parity that is weaker than a probe of fewer sites is most likely its echo.
+    return [*leading, *ranked, *(f for f in significant if f.rows and f not in leading)]

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein._support.limits import rows_per_piece
+from torchstein._support.limits import MAX_STATES, rows_per_piece
+from torchstein.data.units import as_repeats
 from torchstein.discrepancy.glauber import block_discrepancy
 from torchstein.goodness.gap import gap_bound
+from torchstein.goodness.rows import Rows
 from torchstein.model import Model
 from torchstein.probes.indicators import Indicators
 
@@ -21,9 +23,12 @@ N_BINS = 10
 class Diagnosis(NamedTuple):
     """The ``Result`` fields of the same names."""
 
-    discrepancy: float
-    gap: float
+    discrepancy: float | None
+    gap: float | None
     calibration: np.ndarray
+
+
+NO_DIAGNOSIS = Diagnosis(None, None, np.zeros((0, 3)))
 
 
 def rows_needed(model: Model) -> int:
@@ -33,21 +38,19 @@ def rows_needed(model: Model) -> int:
 
 
 @torch.no_grad()
-def diagnose(
-    model: Model,
-    codes: Tensor,
-    generator: Generator,
-    *,
-    rejected: bool,
-    units: Tensor | None = None,
-) -> Diagnosis:
-    """Describe the fit to complete rows. The gap is 0 unless the model was ``rejected``.
-
-    ``units`` gives the independent unit of each row, where the rows themselves are not.
-    """
-    device = codes.device
-    rows = torch.randperm(len(codes), generator=generator, device=device)[: rows_needed(model)]
-    codes, sites = codes[rows], torch.arange(model.n_sites, device=device)
+def diagnose(model: Model, given: Rows, generator: Generator, *, rejected: bool) -> Diagnosis:
+    """Describe the fit to complete rows. The gap is 0 unless the model was ``rejected``."""
+    if given.tally and len(given.tally.conditionals):
+        return _of_choices(given.tally.conditionals, rejected=rejected and given.units.plain)
+    if model.costly and model.n_states > MAX_STATES:
+        # Even a few conditionals of a large vocabulary would cost more than the whole test.
+        return NO_DIAGNOSIS
+    data, device = given.data, given.data.codes.device
+    rows = torch.arange(len(data), device=device)
+    if data.weights is not None:
+        rows = as_repeats(data.weights, generator)[0]
+    rows = rows[torch.randperm(len(rows), generator=generator, device=device)[: rows_needed(model)]]
+    codes, sites = data.codes[rows], torch.arange(model.n_sites, device=device)
     if model.costly:
         sites = torch.randperm(model.n_sites, generator=generator, device=device)[:COSTLY_SITES]
         chances = model.logits(codes.long(), sites).softmax(-1)[..., int(model.n_states == 2) :]
@@ -63,24 +66,24 @@ def diagnose(
     everywhere = residuals
     if model.costly:
         everywhere = residuals.new_zeros(*codes.shape, len(planes)).index_copy_(1, sites, residuals)
-    discrepancy, gap = 0.0, 0.0
+    discrepancy, gap = None, 0.0
     if len(codes) > 1:
         flat = everywhere[..., 0] if model.n_states == 2 else everywhere
         discrepancy = float(block_discrepancy(codes, flat, model.n_states, 1.0))
+        discrepancy *= model.n_sites / len(sites)
     if rejected and model.n_states > 1:
-        labels = torch.arange(len(rows), device=device) if units is None else units[rows]
+        labels = torch.arange(len(rows), device=device)
+        labels = labels if given.units.plain else given.units.labels(data)[rows]
         gap = gap_bound(Indicators(model, codes), sites, chances, residuals, labels)
-    return Diagnosis(
-        discrepancy * model.n_sites / len(sites), gap, calibration_curve(chances, shown)
-    )
+    return Diagnosis(discrepancy, gap, calibration_curve(chances, shown))
 
 
-def diagnose_choices(conditionals: Tensor, *, rejected: bool) -> Diagnosis:
+def _of_choices(conditionals: Tensor, *, rejected: bool) -> Diagnosis:
     """The same from ``Versions.conditionals``, for a model that is tested at one site a row."""
     chance, shown = conditionals[conditionals[:, 0] > 0].T
     residuals, n = shown - chance, len(chance)
     if n < 2:
-        return Diagnosis(0.0, 0.0, np.zeros((0, 3)))
+        return NO_DIAGNOSIS
     discrepancy = float(residuals.sum().square() - residuals.square().sum()) / (n * (n - 1))
     gap = float(residuals.mean().abs() - 1.96 * residuals.std() / n**0.5) if rejected else 0.0
     return Diagnosis(discrepancy, max(0.0, gap), calibration_curve(chance, shown))
@@ -92,11 +95,7 @@ def calibration_curve(chances: Tensor, shown: Tensor) -> np.ndarray:
     chances, shown = chances[: max(step, 1000)].flatten(), shown[: max(step, 1000)].flatten()
     bins = (chances * N_BINS).to(torch.uint8).clamp_(max=N_BINS - 1)
     sums = [bins.bincount(weights, N_BINS).double() for weights in (chances, shown, None)]
-    return as_curve(torch.stack(sums, 1).cpu().numpy())
-
-
-def as_curve(table: np.ndarray) -> np.ndarray:
-    """The calibration curve from each bin's summed chances, outcomes and cases."""
+    table = torch.stack(sums, 1).cpu().numpy()
     table = table[table[:, 2] > 0]
     table[:, :2] /= table[:, 2:]
     return table

@@ -6,13 +6,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchstein.goodness.tally import Accumulator
-
-#: A spin varies twice as widely as its indicator, so its squared errors are 4 times as large.
-SPIN_SQUARES = {"site": 4, "pair": 16}
+from torchstein.goodness.tally import Tally
 
 
-def effect_size(sums: Accumulator) -> tuple[float, float]:
+def effect_size(sums: Tally) -> tuple[float, float] | tuple[None, None]:
     """|δ|² / (1 + v) and its standard error, for δ = data − copies in the sites and pairs as spins.
 
     v is the variance of one row's copies along δ, so that probes that move together count less.
@@ -21,7 +18,7 @@ def effect_size(sums: Accumulator) -> tuple[float, float]:
     """
     filled = sums.sizes.nonzero()[:, 0]
     if len(filled) < 3:
-        return 0.0, 0.0
+        return None, None
     contrast = torch.full((sums.n_versions,), 1 / (1 - sums.n_versions), device=filled.device)
     contrast[0] = 1
     products = filled.new_zeros(sums.n_buckets, sums.n_buckets, dtype=torch.float64)
@@ -31,7 +28,7 @@ def effect_size(sums: Accumulator) -> tuple[float, float]:
         weighted = errors * weights
         products += errors.T @ weighted
         along += (weighted.sum(1) @ values.flatten(1)).view_as(along)
-    variance = float(along[:, 1:].var(1).sum() / (products.sum() * sums.n_rows + 1e-30))
+    variance = float(along[:, 1:].var(1).sum() / (products.sum() * float(sums.sizes.sum()) + 1e-30))
     sizes = sums.sizes[filled].double()
     products = products[filled][:, filled].fill_diagonal_(0) / (1 + variance)
     pairs = sizes.outer(sizes).fill_diagonal_(0)
@@ -42,15 +39,17 @@ def effect_size(sums: Accumulator) -> tuple[float, float]:
     return size, math.hypot(jackknife, size * of_variance)
 
 
-def _spins(sums: Accumulator) -> Iterator[tuple[Tensor, Tensor | float]]:
+def _spins(sums: Tally) -> Iterator[tuple[Tensor, Tensor | float]]:
     """The sums behind an effect size, and the weights of their squares.
 
     A family without sites and pairs has its own probes, in standard deviations of one row.
     """
+    mapped = {probes.name: probes.mapped_sites() for probes in sums.probes}
     for probes in sums.probes:
         values = sums.sums[probes.name]
-        if probes.name in SPIN_SQUARES:
-            yield values, SPIN_SQUARES[probes.name]
-        elif "site" not in sums.sums:
+        if (sites := mapped[probes.name]) is not None:
+            # A spin varies twice as widely as its indicator.
+            yield values, 4 ** sites.shape[1]
+        elif all(other is None for other in mapped.values()):
             variance = values[..., 1:].var(2).sum(1) + probes.floor + 1e-30
-            yield values, sums.n_rows / variance[:, None]
+            yield values, float(sums.sizes.sum()) / variance[:, None]

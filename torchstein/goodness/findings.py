@@ -11,7 +11,6 @@ from torch.nn.functional import softplus
 
 from torchstein.goodness.combination import Scored, share_at_least, surprise
 from torchstein.model import Model
-from torchstein.probes.products import Products
 from torchstein.results.types import LEVEL, Finding
 
 MOST_FINDINGS = 20
@@ -21,10 +20,10 @@ DISTINCT = 3.0
 DENSE_SCORES = 2048
 
 
-def findings(model: Model, scored: Sequence[Scored]) -> list[Finding]:
+def findings(scored: Sequence[Scored]) -> list[Finding]:
     """The significant probes, strongest first, without the echoes of stronger ones."""
     largest = [family.norms[:, 2].double().cpu().numpy() for family in scored]
-    weights = [math.log(sum(family.probes.shares)) for family in scored]
+    weights = [math.log(sum(family.probes.weights)) for family in scored]
     search = np.max([w + surprise(top, top) for w, top in zip(weights, largest, strict=True)], 0)
     candidates: list[tuple[Scored, int, float]] = []
     noise, scores, handicaps = [], [], []
@@ -45,7 +44,7 @@ def findings(model: Model, scored: Sequence[Scored]) -> list[Finding]:
     arrays = [np.concatenate(parts) for parts in (noise, scores, handicaps)]
     kept = _not_from_pairs([family.probes.label(k).sites for family, k, _ in candidates], arrays[1])
     leaders = _leaders(*(array[kept] for array in arrays))
-    found = [_finding(model, *candidates[kept[k]]) for k in leaders]
+    found = [_finding(*candidates[kept[k]]) for k in leaders]
     return sorted(found, key=lambda finding: (finding.pvalue, -abs(finding.score)))
 
 
@@ -86,12 +85,14 @@ def _leaders(noise: np.ndarray, scores: np.ndarray, handicaps: np.ndarray) -> li
     return leaders
 
 
-def _finding(model: Model, family: Scored, index: int, pvalue: float) -> Finding:
+def _finding(family: Scored, index: int, pvalue: float) -> Finding:
+    assert family.observed is not None
+    assert family.expected is not None
     label = family.probes.label(index)
     return Finding(
         kind=label.kind,
         sites=label.sites,
-        names=tuple(model.names[site] for site in label.sites),
+        names=(),
         pvalue=float(pvalue),
         direction=1 if family.scores[index] > 0 else -1,
         score=float(family.scores[index]),
@@ -107,17 +108,16 @@ def score_maps(model: Model, scored: Sequence[Scored]) -> tuple[np.ndarray, Any]
     if not model.tabular():
         return np.zeros(0), np.zeros((0, 0))
     d = model.n_sites
-    maps = {"site": (np.zeros(0, int), np.zeros(0)), "pair": (np.zeros(0, int), np.zeros(0))}
+    maps = dict.fromkeys((1, 2), (np.zeros(0, int), np.zeros(0)))
     for family in scored:
-        if family.probes.name in maps and isinstance(family.probes, Products):
-            sites = family.probes.indicators.sites(family.probes.terms)
+        if (sites := family.probes.mapped_sites()) is not None:
             cells, scores = sites[:, -1] + d * sites[:, :-1].sum(1), family.scores
             if model.n_states > 2:
                 cells, scores = _pooled(cells, scores)
-            maps[family.probes.name] = cells.cpu().numpy(), scores.cpu().numpy()
+            maps[sites.shape[1]] = cells.cpu().numpy(), scores.cpu().numpy()
     site_scores = np.zeros(d)
-    site_scores[maps["site"][0]] = maps["site"][1]
-    places, values = maps["pair"]
+    site_scores[maps[1][0]] = maps[1][1]
+    places, values = maps[2]
     if d > DENSE_SCORES:
         from scipy.sparse import csr_array
 

@@ -1,64 +1,109 @@
 """Which question a test answers: did this model produce the rows, or could one of its family?"""
 
 import copy
+import math
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from torchstein._support.wording import count
 from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.table import Data, are_named
-from torchstein.fitting.flat import trainable
+from torchstein.fitting.family import on_own_graph
+from torchstein.fitting.flat import n_parameters, trainable
 from torchstein.fitting.overlap import overlaps_training
-from torchstein.goodness.family import Refit
+from torchstein.goodness.rows import Rows
 from torchstein.model import Model
 
-#: "held out" asks about this model, and about its family too if the model is rejected.
-Question = Literal["model", "family", "held out"]
+#: A user's own fit, from complete codes to a model.
+Refit = Callable[[Tensor], Model]
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a test asks.
+
+    Attributes:
+        model: The model under test, or a member of the family.
+        family: Whether any model of its family may have produced the rows.
+        held_out: Whether the model was fitted to other rows, so that its family is asked about
+            too if it is rejected.
+        refit: The user's own fit, in place of the family's.
+        notes: What the verdict should add, in sentences.
+    """
+
+    model: Model
+    family: bool = False
+    held_out: bool = False
+    refit: Refit | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def claim(self) -> str:
+        """The hypothesis, with the name of the family and its graph."""
+        model, name = self.model, type(self.model).__name__
+        if not self.family:
+            noun = name if name.endswith("Model") else f"{name} model"
+            return f"The rows were drawn from this {noun}, with its parameters as given"
+        claim = f"The rows were drawn from some model of this {name} family"
+        if self.refit:
+            return claim
+        if model.tabular() and (graph := model.allowed_edges()) and len(graph[0]):
+            n_edges, n_pairs = len(graph[0]), math.comb(model.n_sites, 2)
+            share = "all" if n_edges == n_pairs else f"{n_edges:,} of"
+            claim += f" on {share} {count(n_pairs, 'edge')}"
+        return f"{claim}, with {count(n_parameters(model), 'parameter')}"
 
 
 def choose_question(
-    model: Model, data: Data, refit: Any, generator: Generator
-) -> tuple[Question, list[str]]:
-    """The question that ``refit`` asks, or that suits the model's history, and notes on it."""
+    model: Model, rows: Rows, refit: Any, like: Any, generator: Generator
+) -> Question:
+    """The question that ``refit`` asks, or that suits the model's history."""
     recipe, name = model.recipe, type(model).__name__
     if recipe and recipe.parameters != parameter_fingerprint(model):
         recipe = None
-    notes = []
+    notes: tuple[str, ...] = ()
     if recipe and recipe.report.get("degenerate"):
-        notes.append(f"The fitted model is degenerate: {recipe.report['reason']}.")
-    if refit is False:
-        return "model", notes
-    if refit is not None:
-        model.check_joint("refit=")
-        if callable(refit):
-            notes.append("The level of a test that repeats your own fit is not known.")
-        elif not trainable(model):
-            raise ValueError(
-                f"refit=True needs parameters to fit, and this {name} has none; "
-                "pass refit=False, or a function that fits it"
-            )
-        return "family", notes
-    if recipe is None:
-        if model.recipe:
-            notes.append("The model has changed since it was fitted, so it is tested as given.")
-        return "model", notes
-    if recipe.tool:
+        notes += (f"The fitted model is degenerate: {recipe.report['reason']}.",)
+    if refit is False or (refit is None and recipe is None):
+        if refit is None and model.recipe:
+            notes += ("The model has changed since it was fitted, so it is tested as given.",)
+        return Question(model, notes=notes)
+    model.check_joint("refit=")
+    if callable(refit):
+        notes += ("The level of a test that repeats your own fit is not known.",)
+        return Question(model, True, refit=own_refit(refit, model, rows.data, like), notes=notes)
+    if not trainable(model):
         raise ValueError(
-            f"this model was fitted by {recipe.tool}, which does not record its training rows. "
-            "Pass refit=True to test its family, if it was fitted to these rows, or refit=False "
-            "to test this very model on other rows"
+            f"refit=True needs parameters to fit, and this {name} has none; "
+            "pass refit=False, or a function that fits it"
         )
-    if not overlaps_training(model, data, generator):
-        return "held out", notes
-    if recipe.options.get("l1"):
-        notes.append(
-            "The family allows every interaction that the fit was allowed, not only those that "
-            "its lasso kept. To test that graph, fit it with graph= to other rows."
+    if refit == "graph":
+        notes += (
+            "If these rows chose the graph, they left out the edges that looked weakest in them, "
+            "so a graph that misses none is rejected less often than the level allows.",
         )
-    return "family", notes
+        return Question(on_own_graph(model, rows.data), True, notes=notes)
+    if refit is None and recipe:
+        if recipe.tool:
+            raise ValueError(
+                f"this model was fitted by {recipe.tool}, which does not record its training rows. "
+                "Pass refit=True to test its family, if it was fitted to these rows, or "
+                "refit=False to test this very model on other rows"
+            )
+        if rows.tally or not overlaps_training(model, rows.given or rows.data, generator):
+            return Question(model, held_out=True, notes=notes)
+    if recipe and (graph := model.allowed_edges()) and not graph[1].all():
+        notes += (
+            f"These rows chose a graph of {int(graph[1].sum()):,} edges, by a lasso or the like, "
+            "but the family allows every edge that the fit was allowed. To ask whether that graph "
+            "misses an edge, pass refit='graph'.",
+        )
+    return Question(model, True, notes=notes)
 
 
 def own_refit(function: Callable[[Any], Any], model: Model, data: Data, like: Any) -> Refit:

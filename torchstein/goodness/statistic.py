@@ -1,4 +1,4 @@
-"""A user's own statistic in place of the portfolio, and its exact bootstrap."""
+"""A user's own statistic in place of the portfolio."""
 
 import copy
 import math
@@ -6,27 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Generator, Tensor, nn
 
-from torchstein._support.limits import rows_per_piece
-from torchstein._support.progress import progress
 from torchstein.discrepancy.glauber import GlauberSteinDiscrepancy
 from torchstein.discrepancy.kdsd import kdsd_test
-from torchstein.goodness import given
-from torchstein.goodness.conclusion import THIS_MODEL, conclude
-from torchstein.goodness.diagnosis import diagnose
-from torchstein.goodness.nulls.versions import pick_versions
 from torchstein.model import Model
-from torchstein.results.types import Result
-
-N_RESAMPLES = 199
-FEWEST_VERSIONS = 8
-#: Few rows get more versions, up to about this many in all.
-N_SLOTS = 512
-#: Beyond this many rows, KDSD takes its own bootstrap, which forms its kernel matrix only once.
-EXACT_KDSD_ROWS = 200
 
 
 class Statistic(NamedTuple):
@@ -34,6 +18,7 @@ class Statistic(NamedTuple):
 
     name: str
     function: Callable[[Model, Tensor], Any]
+    own_bootstrap: Callable[[Model, Tensor, int, Generator], list[float]] | None = None
 
     def of(self, model: Model, codes: Tensor) -> float:
         """Its checked value."""
@@ -55,7 +40,7 @@ def as_statistic(statistic: Any, model: Model) -> Statistic | None:
         return None
     model.check_joint("statistic=")
     if isinstance(statistic, str) and statistic == "kdsd":
-        return Statistic("KDSD", _kdsd)
+        return Statistic("KDSD", _kdsd, _kdsd_draws)
     if isinstance(statistic, nn.Module) and isinstance(getattr(statistic, "model", None), Model):
         return Statistic(type(statistic).__name__, partial(_discrepancy, statistic))
     if callable(statistic) and not isinstance(statistic, type | Model):
@@ -66,43 +51,9 @@ def as_statistic(statistic: Any, model: Model) -> Statistic | None:
     )
 
 
-def statistic_test(
-    model: Model, codes: Tensor, statistic: Statistic, n_resamples: int | None, generator: Generator
-) -> Result:
-    """The test of a given model on complete, independent rows."""
-    if statistic.function is _kdsd and len(codes) > EXACT_KDSD_ROWS:
-        value, others = kdsd_test(model, codes, n_resamples or given.N_RESAMPLES, generator)
-        draws, route = [float(value), *others.tolist()], "the published, asymptotic bootstrap"
-    else:
-        draws = _exact_draws(model, codes, statistic, n_resamples or N_RESAMPLES, generator)
-        route = "exact bootstrap"
-    return conclude(
-        model,
-        [],
-        partial(diagnose, model, codes, generator),
-        n_rows=len(codes),
-        draws=np.array(draws),
-        hypothesis=f"{THIS_MODEL} ({route} of {statistic.name}).",
-        question="model",
-    )
-
-
-def _exact_draws(
-    model: Model, codes: Tensor, statistic: Statistic, n_resamples: int, generator: Generator
-) -> list[float]:
-    """The statistic of the data, and of draws that each pick one version of every row."""
-    n_rows = len(codes)
-    n_versions = n_resamples + 1 if n_rows == 1 else max(FEWEST_VERSIONS, N_SLOTS // n_rows)
-    pieces = codes.split(rows_per_piece(model.n_sites))
-    versions = torch.cat([model.versions(p, n_versions - 1, generator).codes for p in pieces], 1)
-    if len(versions) < n_versions:
-        raise ValueError(
-            f"the copies of these rows are too large for {type(model).__name__} to keep; "
-            "lower n_resamples, or use the default statistic"
-        )
-    picks = pick_versions(n_rows, n_versions, n_resamples, generator)
-    rows = torch.arange(n_rows, device=codes.device)
-    return [statistic.of(model, versions[pick, rows]) for pick in progress(picks, "Resampling")]
+def _kdsd_draws(model: Model, codes: Tensor, n_draws: int, generator: Generator) -> list[float]:
+    value, others = kdsd_test(model, codes, n_draws, generator)
+    return [float(value), *others.tolist()]
 
 
 def _kdsd(model: Model, codes: Tensor) -> Tensor:
@@ -111,8 +62,7 @@ def _kdsd(model: Model, codes: Tensor) -> Tensor:
 
 def _discrepancy(module: nn.Module, model: Model, codes: Tensor) -> Tensor:
     if module.model is not model:
-        module = copy.copy(module)
-        module._modules = module._modules | {"model": model}
+        module = copy.deepcopy(module, {id(module.model): model})
     if type(module) is GlauberSteinDiscrepancy:
         return module.from_codes(codes)
     return module(model.decode(codes))

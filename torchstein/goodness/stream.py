@@ -2,29 +2,40 @@
 
 import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator
 
 from torchstein._support.limits import rows_per_piece
-from torchstein._support.randomness import make_generator
 from torchstein._support.ranks import Ranks
-from torchstein.data.dependence import MOST_BLOCKS, Dependence, serial_dependence
-from torchstein.data.fingerprints import row_fingerprint
+from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
 from torchstein.data.history import History, longest
 from torchstein.data.table import Data
-from torchstein.goodness.dependent import without_jumps
+from torchstein.data.units import N_BUCKETS, Units
 from torchstein.goodness.diagnosis import rows_needed
-from torchstein.goodness.tally import Accumulator, shape_for
-from torchstein.model import Model, Versions, has_joint
+from torchstein.goodness.rows import Rows, informative, left_out, units_for
+from torchstein.goodness.tally import SIGN_VERSIONS, Tally
+from torchstein.model import Model, has_joint
 from torchstein.sampling.imputation import impute
 
 MOST_WAITING = 2**16
-#: Sign flips need the copies only for a mean.
-SIGN_VERSIONS = 4
-#: A group's bucket is its number modulo this prime.
-GROUP_BUCKETS = 61
-PILOT_ROWS, PILOT_SWEEPS = 128, 32
+#: Fewer rows than this may be the same on two ranks by chance.
+FEWEST_REPEATED = 16
+REPEATED = "Some ranks held the same rows as others, which were counted once."
+
+
+class Share(NamedTuple):
+    """What a rank tells the others about its rows."""
+
+    n_given: int
+    fingerprint: int
+    n_missing: int
+    units: Units
+    n_blocks: int
+    weight: float
+    size: float
+    labels: list[int]
 
 
 class Stream:
@@ -33,124 +44,186 @@ class Stream:
     The first piece decides how rows go into buckets: by group, by block, or at random.
 
     Attributes:
-        sums: Those of the rows that no longer wait, once there are any.
-        serial: The dependence of the first piece, if the buckets are blocks.
-        block: The rows in each block, which doubles whenever the blocks run out.
-        fingerprint: The ``row_fingerprint`` of the rows in ``sums``, as a number.
+        n_rows: How many rows have been given.
+        tally: The sums of the rows that no longer wait, once there are any.
     """
 
     def __init__(
-        self, model: Model, seed: int, ranks: Ranks, n_resamples: int, independent: bool | None
+        self,
+        model: Model,
+        generator: Generator,
+        ranks: Ranks,
+        n_resamples: int,
+        independent: bool | None,
     ) -> None:
-        self.model, self.ranks, self.n_resamples = model, ranks, n_resamples
-        self.independent = independent
-        self.generator = make_generator(seed, f"stream {ranks.rank}", model.device)
-        self.n_rows = self.n_missing = self.n_waiting = self.fingerprint = self.block = 0
+        self.model, self.generator, self.ranks = model, generator, ranks
+        self.n_resamples, self.independent = n_resamples, independent
+        self.n_rows = self.n_missing = self.n_waiting = self.fingerprint = 0
+        self.marks: dict[str, bool] = {}
         self.room: Data | None = None
-        self.grouped = False
-        self.sums: Accumulator | None = None
+        self.tally: Tally | None = None
         self.history: History | None = None
-        self.serial: Dependence | None = None
-        self.pilot_print = ""
-
-    @property
-    def waiting(self) -> Data | None:
-        """The rows that are not yet in the sums."""
-        return self.room.take(slice(self.n_waiting)) if self.room and self.n_waiting else None
 
     def add(self, data: Data) -> None:
         """Take the next rows."""
-        if data.weights is not None:
-            raise ValueError("a stream cannot have weights; test weighted rows as one table")
-        grouped = data.groups is not None and not self.independent
-        if self.n_rows and grouped != self.grouped:
-            raise ValueError("some batches have groups, and others have none")
-        self.grouped = grouped
-        self.n_rows, self.n_missing = self.n_rows + len(data), self.n_missing + data.n_missing
+        for name in ("groups", "weights"):
+            marked = getattr(data, name) is not None
+            if self.marks.setdefault(name, marked) != marked:
+                raise ValueError(f"some batches have {name}, and others have none")
         if not has_joint(self.model):
             # Batches of sentences differ in width, and nothing is gained by joining them.
+            self.n_rows += len(data)
             self._absorb(data, None)
             return
-        room = self.room = self.room or self._room_for(data)
+        if self.room is None:
+            size = min(MOST_WAITING, max(64, rows_per_piece(data.n_sites)))
+            places = data.codes.new_zeros(size, dtype=torch.long)
+            self.room = replace(data.take(places), independent=False, notes=())
         while len(data):
-            if self.n_waiting == len(room):
-                self._absorb(room, None)
-                self.n_waiting = 0
-            size = min(len(data), len(room) - self.n_waiting)
-            span = slice(self.n_waiting, self.n_waiting + size)
-            room.codes[span] = data.codes[:size]
-            if room.groups is not None and data.groups is not None:
-                room.groups[span] = data.groups[:size]
-            self.n_waiting, data = span.stop, data.take(slice(size, None))
+            if self.n_waiting == len(self.room):
+                self._absorb(self.room, None)
+            size = min(len(data), len(self.room) - self.n_waiting)
+            for name in ("codes", *filter(self.marks.get, self.marks)):
+                getattr(self.room, name)[self.n_waiting :][:size] = getattr(data, name)[:size]
+            self.n_waiting, self.n_rows = self.n_waiting + size, self.n_rows + size
+            data = data.take(slice(size, None))
 
-    def finished(self, n_rows: int | None) -> "Stream":
-        """A copy in which no row waits. ``n_rows`` is the total, if no rank has sums yet."""
-        done = copy.copy(self)
+    def finished(self) -> tuple[Rows | None, Generator]:
+        """The rows of all ranks on one of them, and a generator to go on with. Nothing changes."""
+        done, ranks = copy.copy(self), self.ranks
         done.generator = Generator(self.generator.device).set_state(self.generator.get_state())
-        done.history = copy.copy(self.history)
-        if self.sums:
-            done.sums = Accumulator(self.sums.model, self.sums.n_buckets, self.sums.n_versions)
-            done.sums.merge(self.sums)
-        if waiting := self.waiting:
-            done._absorb(waiting, n_rows)
-        done.n_waiting = 0
-        return done
-
-    def dependence(self) -> Dependence | None:
-        """The longest serial dependence that the rows in ``sums`` have shown."""
-        if self.grouped or self.independent or not self.history:
-            return None
-        one_piece = self.history.n_rows <= len(self.room or ())
-        return self.serial if one_piece else longest(self.serial, self.history.dependence())
-
-    def _room_for(self, data: Data) -> Data:
-        size = min(MOST_WAITING, max(64, rows_per_piece(data.n_sites)))
-        groups = data.codes.new_zeros(size, dtype=torch.long) if self.grouped else None
-        codes = data.codes.new_zeros(size, data.n_sites)
-        return replace(data, codes=codes, groups=groups, independent=False, notes=())
+        sizes, started = zip(*ranks.gather((self.n_rows, self.tally is not None)), strict=True)
+        if not any(sizes):
+            raise ValueError("the data has no rows")
+        waiting = self.room.take(slice(self.n_waiting)) if self.room and self.n_waiting else None
+        if waiting and ranks.size == 1 and not self.tally:
+            return Rows.of(self.model, waiting, self.independent), done.generator
+        done.tally, done.history = self.tally and self.tally.copy(), copy.copy(self.history)
+        if waiting:
+            done._absorb(waiting, None if any(started) else sum(sizes))
+        return done._pooled(), done.generator
 
     def _absorb(self, data: Data, n_rows: int | None) -> None:
-        model, codes = self.model, data.codes
-        sums = self.sums = self.sums or self._start(codes, n_rows)
-        self.fingerprint = (self.fingerprint + int(row_fingerprint(codes), 16)) % 2**64
+        """Add the last rows that were given to the sums. ``n_rows`` is the total, if known."""
+        self.fingerprint = (self.fingerprint + int(row_fingerprint(data.codes), 16)) % 2**64
+        self.n_missing, self.n_waiting = self.n_missing + data.n_missing, 0
+        first, kept = self.n_rows - len(data), informative(data)
+        if not len(kept):
+            return
+        data, model = data if len(kept) == len(data) else data.take(kept), self.model
+        if not self.tally:
+            units = units_for(model, data, self.independent, whole=False)
+            self.tally = Tally.start(model, units, n_rows, self.n_resamples, self.ranks.size > 1)
+            self.history = History(rows_needed(model) if has_joint(model) else 0)
+        assert self.history
         if data.n_missing:
-            codes = impute(model, codes, self.generator)
-        marks = torch.arange(sums.n_rows, sums.n_rows + len(codes), device=codes.device)
-        buckets = None
-        if self.grouped and data.groups is not None:
-            marks = buckets = data.groups % GROUP_BUCKETS
-        elif self.serial:
-            while sums.n_rows + len(codes) > MOST_BLOCKS * self.block:
-                pairs = torch.arange(MOST_BLOCKS, device=codes.device) // 2
-                sums.regroup(pairs, MOST_BLOCKS, SIGN_VERSIONS)
-                self.block *= 2
-            buckets = marks // self.block
-        sums.update(codes, self.generator, buckets, part=True)
-        if has_joint(model):
-            self.history = self.history or History(rows_needed(model), codes)
-            self.history.update(codes, marks, self.generator)
+            data = replace(data, codes=impute(model, data.codes, self.generator))
+        self.tally.update(data, first + kept, self.generator, part=True)
+        self.history.update(data, self.generator)
 
-    def _start(self, codes: Tensor, n_rows: int | None) -> Accumulator:
-        model, pilot = self.model, None
-        if not (self.grouped or self.independent) and has_joint(model):
-            forced = None if self.independent is None else Dependence(1.0, 1.0)
-            self.serial = serial_dependence(codes) or forced
-        # Centres from the rows would differ among ranks, and tie together buckets that are flipped.
-        if model.tabular() and (self.ranks.size > 1 or self.serial or self.grouped):
-            pilot = shared_pilot(model)
-            self.pilot_print = row_fingerprint(pilot.codes.flatten(0, 1))
-        if self.serial:
-            model, self.block = without_jumps(model), -(-len(codes) // MOST_BLOCKS)
-        if self.serial or self.grouped:
-            return Accumulator(model, MOST_BLOCKS, SIGN_VERSIONS, pilot)
-        return Accumulator(model, *shape_for(model, n_rows, self.n_resamples), pilot)
+    def _share(self) -> Share | None:
+        if not self.tally or not self.history:
+            return None
+        units, history = self.tally.units, self.history
+        if (
+            units.kind != "groups"
+            and not self.independent
+            and history.n_rows > len(self.room or ())
+        ):
+            # Dependence may be too slow to show in the first piece, or may begin after it.
+            serial = longest(units.serial, history.dependence()) if self.room else None
+            units = replace(units, serial=serial or units.serial)
+        units = units.for_all(history.sample, history.n_rows, history.size)
+        n_blocks = -(-self.tally.n_rows // self.tally.block) if self.tally.block else 0
+        weight = float(self.tally.sizes.sum()) * self.tally.unit
+        groups = history.sample.groups
+        labels = groups.unique().tolist() if groups is not None and units.n_groups else []
+        return Share(
+            self.n_rows,
+            self.fingerprint,
+            self.n_missing,
+            units,
+            n_blocks,
+            weight,
+            history.size,
+            labels,
+        )
+
+    def _pooled(self) -> Rows | None:
+        ranks, everyone = self.ranks, self.ranks.gather(self._share())
+        check_same_model(self.model, ranks)
+        counted = counted_once([share[:2] if share else (0, 0) for share in everyone])
+        if not (shares := {rank: share for rank in counted if (share := everyone[rank])}):
+            raise ValueError("every value in the data is missing")
+        leader, tally = max(shares, key=lambda rank: shares[rank].n_given), self.tally
+        units = _common_units(list(shares.values()))
+        if ranks.rank not in shares:
+            tally = None
+        elif tally and not units.plain and ranks.size > 1:
+            # Like times meet in like buckets, whether the ranks hold stretches or take turns.
+            labels = torch.arange(tally.n_buckets, device=self.model.device)
+            if most := max(share.n_blocks for share in shares.values()):
+                own = shares[ranks.rank].n_blocks or tally.n_buckets
+                labels = (labels * most // own).clamp(max=most - 1)
+            tally.regroup(labels % N_BUCKETS, N_BUCKETS, SIGN_VERSIONS)
+        offset = sum(share.n_given for rank, share in shares.items() if rank < ranks.rank)
+        if not (tally := Tally.reduced(tally, offset, ranks, leader, self.model.device)):
+            return None
+        assert self.history
+        tally.units, sample = units, self.history.sample
+        n_given = sum(share.n_given for share in shares.values())
+        notes = (REPEATED,) * (len(shares) < sum(map(bool, everyone)))
+        return Rows(
+            sample,
+            torch.arange(len(sample), device=sample.codes.device),
+            units,
+            n_given,
+            sum(share.n_missing for share in shares.values()),
+            tally,
+            notes + left_out(n_given - tally.n_rows),
+        )
 
 
-def shared_pilot(model: Model) -> Versions:
-    """Rows that every rank can draw for itself. They choose probes, so need not have mixed."""
-    generator = make_generator(0, "pilot", model.device)
-    codes = model.draw(PILOT_ROWS, generator)
-    if codes is None:
-        codes = model.initial_codes(PILOT_ROWS, generator)
-        codes = model.advance(codes, 2 if model.costly else PILOT_SWEEPS, generator)
-    return model.versions(codes, 3 if model.costly else 15, generator)
+def _common_units(shares: list[Share]) -> Units:
+    """Blocks if any rank has them, unless another has dealt dependent rows at random."""
+    every = [share.units for share in shares]
+    if len({(units.kind == "groups", units.weighted) for units in every}) > 1:
+        raise ValueError("some ranks have groups or weights, and others have none")
+    late = [units for units in every if units.kind == "rows" and units.serial]
+    kind = (late or sorted(every, key=lambda units: units.kind == "rows"))[0].kind
+    total = sum(share.weight for share in shares) or 1.0
+    n_groups = len(set().union(*(share.labels for share in shares)))
+    # A group that is spread over several ranks is larger than any of them has seen.
+    spread = sum(len(share.labels) for share in shares) / n_groups if n_groups else 1
+    variance = sum(
+        (share.weight / total) ** 2 * (spread / share.units.worth - (spread - 1) / share.size)
+        for share in shares
+    )
+    return replace(
+        every[0],
+        kind=kind,
+        worth=1 / variance if variance else 1.0,
+        n_groups=n_groups,
+        serial=longest(*(units.serial for units in every)),
+    )
+
+
+def check_same_model(model: Model, ranks: Ranks) -> None:
+    """Refuse ranks whose models differ."""
+    if (
+        ranks.size > 1
+        and len(set(ranks.gather((parameter_fingerprint(model), model.device.type)))) > 1
+    ):
+        raise ValueError(
+            "the ranks hold different models; give all of them the same parameters, "
+            "on the same kind of device"
+        )
+
+
+def counted_once(shares: list[tuple[int, int]]) -> list[int]:
+    """From each rank's number of rows and their fingerprint, the ranks with rows of their own."""
+    return [
+        rank
+        for rank, share in enumerate(shares)
+        if share[0] and (share[0] < FEWEST_REPEATED or share not in shares[:rank])
+    ]

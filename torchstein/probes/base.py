@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from torchstein.model import Model, Versions
+from torchstein.probes.residuals import Residuals
+
+#: A probe of which a fit leaves less than this share of the variance counts as absorbed.
+LEAST_VARIANCE = 0.02
 
 
-class Shares(NamedTuple):
+class Weights(NamedTuple):
     """A family's weight in the combined statistic, by the kind of error that it looks for.
 
     Attributes:
@@ -87,13 +91,21 @@ class Probes(ABC):
 
     Attributes:
         name: The family's name, as ``Model.absorbed_probes`` knows it.
-        shares: Its weight in the combined statistic.
+        weights: Its weight in the combined statistic.
         floor: Added to each probe's variance, so that one rare event does not look large.
+        residual_floor: The same for its residual form.
+        made_of: The family whose probes add up to these, so that a fit absorbs both together.
+        high_order: Whether it follows a fit's own errors where rows are scarce.
+        needs_copies: Whether its residual form is taken from copies of the rows.
+        skewed: Whether its sums are too lopsided for sign flips.
     """
 
     name: str
-    shares: Shares
+    weights: Weights
     floor: Tensor | float = 0.0
+    residual_floor: Tensor | float = 0.25
+    made_of: str | None = None
+    high_order = needs_copies = skewed = False
 
     @abstractmethod
     def measure(self, batch: Batch) -> Tensor:
@@ -102,6 +114,25 @@ class Probes(ABC):
     @abstractmethod
     def label(self, index: int) -> Label:
         """What one probe measures."""
+
+    @abstractmethod
+    def residual(self, at: Residuals) -> Tensor:
+        """(sets, 2, probes): the weighted sums of each probe's residual form, and of its square."""
+
+    def left_by_fit(self, model: Model) -> "Probes | None":
+        """Those of the probes that a fit of ``model`` does not set to about zero."""
+        return None if model.absorbed_probes() & {self.name, self.made_of} else self
+
+    def mapped_sites(self) -> Tensor | None:
+        """(probes, order) sites, for the one family that maps the sites and the one for pairs."""
+        return None
+
+    def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
+        """(sets, probes) residual sums, centred and then standardised, and their variance floor."""
+        centred = totals / (squares + self.residual_floor).sqrt()
+        centred = centred - centred.mean(0)
+        # A fit leaves some probes far less room than others, which their squares do not show.
+        return centred, centred / (centred.square().mean(0) + LEAST_VARIANCE).sqrt(), LEAST_VARIANCE
 
 
 class RowProbes(Probes):

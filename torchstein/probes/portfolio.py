@@ -5,7 +5,7 @@ from torch.nn.functional import pad
 
 from torchstein.model import Model, Versions
 from torchstein.probes import terms
-from torchstein.probes.base import Batch, Probes, Shares
+from torchstein.probes.base import Batch, Probes, Weights
 from torchstein.probes.indicators import Indicators
 from torchstein.probes.products import Products, Slopes
 from torchstein.probes.whole_row import (
@@ -20,22 +20,25 @@ from torchstein.probes.whole_row import (
 )
 
 # A sum of squares loses more power to a small weight than a single probe does, so it gets more.
-SHARES = {
-    "scale": Shares(one=1.5),
-    "population": Shares(one=0.9),
-    "synchrony": Shares(one=0.5),
-    "shape": Shares(one=0.3),
-    "row": Shares(one=0.6),
-    "site": Shares(many=2, one=0.8),
-    "slope": Shares(one=0.2),
-    "edge": Shares(many=2, some=0.4, one=0.2),
-    "pair": Shares(many=1.5, one=1),
-    "path": Shares(many=0.8, one=0.2),
-    "triple": Shares(many=0.3, some=0.6, one=0.2),
-    "quadruple": Shares(many=0.3, one=0.25),
-    "interaction": Shares(one=0.1),
-    "summary": Shares(many=0.25, one=0.25),
+WEIGHTS = {
+    "scale": Weights(one=1.5),
+    "population": Weights(one=0.9),
+    "synchrony": Weights(one=0.5),
+    "shape": Weights(one=0.3),
+    "row": Weights(one=0.6),
+    "site": Weights(many=2, one=0.8),
+    "slope": Weights(one=0.2),
+    "edge": Weights(many=2, some=0.4, one=0.2),
+    "pair": Weights(many=1.5, one=1),
+    "path": Weights(many=0.8, one=0.2),
+    "triple": Weights(many=0.3, some=0.6, one=0.2),
+    "quadruple": Weights(many=0.3, one=0.25),
+    "interaction": Weights(one=0.1),
+    "summary": Weights(many=0.25, one=0.25),
 }
+
+#: The families that hold some of another's probes, those near in the model's graph.
+PARTS = {"edge": "pair", "path": "triple"}
 
 PILOT_VERSIONS = 2048
 
@@ -48,7 +51,7 @@ def portfolio(model: Model, pilot: Versions) -> list[Probes]:
     """
     n_rows = max(1, PILOT_VERSIONS // len(pilot.codes))
     probes: list[Probes] = [
-        Summaries(SHARES["summary"], model, kind, values[:, :n_rows].flatten(0, 1))
+        Summaries(WEIGHTS["summary"], model, kind, values[:, :n_rows].flatten(0, 1))
         for kind, values in pilot.summaries.items()
     ]
     if not model.tabular():
@@ -57,11 +60,11 @@ def portfolio(model: Model, pilot: Versions) -> list[Probes]:
     rows = codes.transpose(0, 1).flatten(0, 1)
     density = finite_density(Batch.of(model, codes))
     spread = float(density.var(0, correction=0).mean().sqrt().clamp(min=0.1))
-    probes += [Scale(SHARES["scale"]), UnusualRows(SHARES["row"], spread)]
+    probes += [Scale(WEIGHTS["scale"]), UnusualRows(WEIGHTS["row"], spread)]
     counts = Counts(model, rows)
     if counts.names:
         families = [Population, Synchrony] + [CountShape] * counts.summed
-        probes += [family(SHARES[family.name], counts) for family in families]
+        probes += [family(WEIGHTS[family.name], counts) for family in families]
     return probes + _products(Indicators(model, rows, len(codes)))
 
 
@@ -81,15 +84,15 @@ def _products(indicators: Indicators) -> list[Probes]:
         padded = [pad(order, (0, widest - order.shape[1]), value=-1) for order in higher[2:]]
         chosen["interaction"] = torch.cat(padded)
     families = {
-        name: Products(name, SHARES[name], indicators, members)
+        name: Products(name, WEIGHTS[name], indicators, members, PARTS.get(name))
         for name, members in chosen.items()
         if len(members)
     }
     probes: dict[str, Probes] = dict(families)
     if "edge" in families:
-        probes["slope"] = Slopes(SHARES["slope"], families["edge"])
+        probes["slope"] = Slopes(WEIGHTS["slope"], families["edge"])
     # A part that is most of the whole would only repeat it.
-    for part, whole in [("edge", "pair"), ("path", "triple")]:
+    for part, whole in PARTS.items():
         if whole in chosen and 2 * len(chosen[part]) > len(chosen[whole]):
             probes.pop(part, None)
     return list(probes.values())

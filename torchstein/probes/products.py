@@ -5,8 +5,10 @@ from torch import Tensor
 
 from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
-from torchstein.probes.base import Batch, Label, Probes, Shares
+from torchstein.model import Model
+from torchstein.probes.base import LEAST_VARIANCE, Batch, Label, Probes, Weights
 from torchstein.probes.indicators import Indicators
+from torchstein.probes.residuals import Residuals
 
 #: The variance floor, as a share of the square of the largest value that one row can add.
 RARE_EVENT = 0.25
@@ -26,13 +28,21 @@ class Products(Probes):
         terms: (probes, order) indicators, padded with -1.
     """
 
-    def __init__(self, name: str, shares: Shares, indicators: Indicators, terms: Tensor) -> None:
-        self.name, self.shares, self.indicators, self.terms = name, shares, indicators, terms
+    def __init__(
+        self,
+        name: str,
+        weights: Weights,
+        indicators: Indicators,
+        terms: Tensor,
+        made_of: str | None = None,
+    ) -> None:
+        self.made_of, self.high_order = made_of, terms.shape[1] > 3
+        self.name, self.weights, self.indicators, self.terms = name, weights, indicators, terms
         centres = indicators.centres
         self.centres = centres if terms.shape[1] > 1 else torch.zeros_like(centres)
         # The extra entry is the one that padding picks.
         reach = torch.cat([centres.maximum(1 - centres), centres.new_ones(1)])
-        self.floor = RARE_EVENT * reach[terms].prod(1).square()
+        self.floor = self.residual_floor = RARE_EVENT * reach[terms].prod(1).square()
 
     def measure(self, batch: Batch) -> Tensor:
         if self not in batch.memo:
@@ -64,6 +74,32 @@ class Products(Probes):
             sums.append(torch.cat([factors[tile].prod(1).sum(2) for tile in tiles]))
         return torch.stack(sums, 2)
 
+    def residual(self, at: Residuals) -> Tensor:
+        moments = general_moments
+        if _compiled.serves(at.codes):
+            from torchstein._compiled.residual_products import product_moments
+
+            moments = product_moments
+        sets = zip(*at.by_indicator, at.counts, strict=True)
+        return torch.stack([moments(*one, self.terms) for one in sets]).float()
+
+    def left_by_fit(self, model: Model) -> Probes | None:
+        graph, free = model.allowed_edges(), super().left_by_fit(model)
+        if not (free and graph and self.terms.shape[1] == 2 and "edge" in model.absorbed_probes()):
+            return free
+        d, (low, high) = model.n_sites, self.indicators.sites(self.terms).aminmax(dim=1)
+        terms = self.terms[~torch.isin(low * d + high, graph[0][:, 0] * d + graph[0][:, 1])]
+        return Products(self.name, self.weights, self.indicators, terms) if len(terms) else None
+
+    def mapped_sites(self) -> Tensor | None:
+        whole = self.made_of is None and self.terms.shape[1] <= 2
+        return self.indicators.sites(self.terms) if whole else None
+
+    def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
+        # So many probes are better ranked by their own squares than by their spread over few sets.
+        centred = super().across_sets(totals, squares)[0]
+        return centred, centred, LEAST_VARIANCE
+
     def label(self, index: int) -> Label:
         model = self.indicators.model
         members = sorted(
@@ -81,18 +117,33 @@ class Products(Probes):
         return Label(kind, f"{measure} of state{'s' * (len(sites) > 1)} {listed}", sites, states)
 
 
+def general_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: Tensor) -> Tensor:
+    """(2, terms): Σ φ and Σ φ² for φ = Σ_k r_k Π_{l≠k} c_l, from (indicators, rows) c and r."""
+    # The extra rows are the ones that padding picks.
+    centred = torch.cat([centred, torch.ones_like(centred[:1])])
+    residuals = torch.cat([residuals, torch.zeros_like(residuals[:1])])
+    moments = []
+    for tile in terms.split(rows_per_piece(len(counts))):
+        product, probe = centred[tile[:, 0]], residuals[tile[:, 0]]
+        for members in tile.T[1:]:
+            probe = probe * centred[members] + product * residuals[members]
+            product = product * centred[members]
+        moments.append(torch.stack([probe @ counts, probe.square() @ counts]))
+    return torch.cat(moments, 1).double()
+
+
 class Slopes(Probes):
     """For each site, its pair probes on the graph, each weighted by the model's covariance."""
 
     name = "slope"
 
-    def __init__(self, shares: Shares, edges: Products) -> None:
-        self.shares, self.edges = shares, edges
+    def __init__(self, weights: Weights, edges: Products) -> None:
+        self.weights, self.edges = weights, edges
         indicators, pilot = edges.indicators, edges.indicators.centred_pilot
         tiles = edges.terms.split(rows_per_piece(pilot.shape[1]))
-        self.weights = torch.cat([(pilot[t[:, 0]] * pilot[t[:, 1]]).mean(1) for t in tiles])
+        self.covariances = torch.cat([(pilot[t[:, 0]] * pilot[t[:, 1]]).mean(1) for t in tiles])
         self.ends = indicators.sites(edges.terms).T
-        self.floor = self.by_site(self.weights.square() * edges.floor)
+        self.floor = self.by_site(self.covariances.square() * edges.floor)
 
     def by_site(self, values: Tensor) -> Tensor:
         """Add each edge's values to both of its sites."""
@@ -100,7 +151,13 @@ class Slopes(Probes):
         return sums.index_add_(0, self.ends[0], values).index_add_(0, self.ends[1], values)
 
     def measure(self, batch: Batch) -> Tensor:
-        return self.by_site(self.edges.measure(batch) * self.weights[:, None, None])
+        return self.by_site(self.edges.measure(batch) * self.covariances[:, None, None])
+
+    def residual(self, at: Residuals) -> Tensor:
+        raise ValueError("in a family test, the rows that it measures would choose its weights too")
+
+    def left_by_fit(self, model: Model) -> Probes | None:
+        return None
 
     def label(self, index: int) -> Label:
         return Label("slope", "agreement with its neighbours", (index,))

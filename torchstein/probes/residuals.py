@@ -1,182 +1,175 @@
-"""The portfolio's probes in their residual form, which a family test takes at each set's own fit.
+"""Rows at the conditionals of some fits, on which probes take their residual form.
 
 A statistic T becomes φ = Σ_i (T − E_μ[T | all sites but i]). A fit moves the mean of T itself
 by as much as chance does, but φ is a function of the conditionals that were fitted.
 """
 
-import copy
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
-from torchstein._support.ranks import ALONE, Ranks
-from torchstein.model import Model
-from torchstein.probes.base import Batch, Probes
+from torchstein.model import Model, Versions
 from torchstein.probes.indicators import Indicators
-from torchstein.probes.products import Products
-from torchstein.probes.whole_row import Population, Scale
 
-#: Added to the squares of probes that are sums over sites.
-FLOOR = 0.25
-#: The families that a fit absorbs along with another, because they are sums of its probes.
-_SUMS_OF = {"population": "site", "synchrony": "pair", "edge": "pair", "path": "triple"}
+#: Probes that need copies get about this many in all, and at least three of each row.
+N_COPIES = 32
 
 
-def unabsorbed(model: Model, probes: list[Probes]) -> list[Probes]:
-    """The families that a fit of ``model`` does not set to about zero."""
-    absorbed = model.absorbed_probes()
-    return [family for family in probes if not absorbed & {family.name, _SUMS_OF.get(family.name)}]
+@dataclass(frozen=True)
+class Sets:
+    """Weighted sets of rows, each with a fit. A fit or codes that all sets share is given once.
+
+    Attributes:
+        fits: The models whose conditionals are taken.
+        codes: (sets, rows, sites).
+        counts: (sets, rows): how much each row weighs.
+        centring: The codes and counts whose means centre the probes. By default, each set's own.
+    """
+
+    fits: Sequence[Model]
+    codes: Tensor
+    counts: Tensor
+    centring: tuple[Tensor, Tensor] | None = None
+    means: dict[Any, Tensor] = field(default_factory=dict)
 
 
-def has_residual_form(probes: Probes) -> bool:
-    """Whether ``residual_sums`` can take this family."""
-    return isinstance(probes, Products | Population | Scale)
+class HasResidualForm(Protocol):
+    """What ``residual_sums`` needs of a family of probes."""
+
+    def residual(self, at: "Residuals") -> Tensor: ...
 
 
 def residual_sums(
-    model: Model, codes: Tensor, counts: Tensor, probes: list[Probes], ranks: Ranks = ALONE
-) -> list[tuple[Tensor, Tensor]]:
-    """For each family, Σ φ and √(Σ φ² + floor) over distinct rows that occur ``counts`` times."""
-    indicators, counts = Indicators(model, codes[:1]), counts.float()
-    step = rows_per_piece(model.n_sites * model.n_states) // 4 + 1
-    pieces = list(zip(codes.split(step), counts.split(step), strict=True))
-    n_rows = ranks.total(counts.sum())
-    indicators.centres = ranks.total(sum(n @ indicators.of(rows) for rows, n in pieces) / n_rows)
-    probes = [_recentred(family, codes, counts / n_rows, ranks) for family in probes]
-    moments = [torch.zeros((), dtype=torch.float64)] * len(probes)
-    for rows, count in pieces:
-        piece = _Piece(model, indicators, rows, count)
-        moments = [total + piece.moments(f) for total, f in zip(moments, probes, strict=True)]
-    floors = [family.floor if isinstance(family, Products) else FLOOR for family in probes]
-    return [
-        (total.float(), (squares + floor).sqrt().float())
-        for (total, squares), floor in zip(map(ranks.total, moments), floors, strict=True)
-    ]
-
-
-def _recentred(probes: Probes, codes: Tensor, shares: Tensor, ranks: Ranks) -> Probes:
-    """The family with this set's own moments of the counts, as the data had its own."""
-    if not isinstance(probes, Population):
-        return probes
-    own, values = copy.copy(probes), probes.counts.of(codes)
-    own.counts = copy.copy(probes.counts)
-    own.counts.centre = ranks.total(shares @ values)
-    variance, third = (ranks.total(shares @ (values - own.counts.centre) ** k) for k in (2, 3))
-    own.counts.spread = variance.sqrt().clamp(min=0.5)
-    own.counts.lean = third / own.counts.spread.square()
-    return own
+    sets: Sets, probes: Sequence[HasResidualForm], generator: Generator
+) -> list[Tensor]:
+    """For each family, (sets, 2, probes): the weighted sums of φ and of φ²."""
+    model, (n_sets, n_rows) = sets.fits[0], sets.counts.shape
+    width = model.n_sites * model.n_states
+    step, totals = rows_per_piece(4 * width), [torch.zeros((), dtype=torch.float64)] * len(probes)
+    for first in range(0, n_rows, step):
+        rows, together, shared = (
+            slice(first, first + step),
+            max(1, step // n_rows),
+            dict[Any, Any](),
+        )
+        pieces = (
+            Residuals(sets, slice(at, at + together), rows, generator, shared)
+            for at in range(0, n_sets, together)
+        )
+        parts = zip(*([family.residual(at) for family in probes] for at in pieces), strict=True)
+        totals = [
+            total + torch.cat(part).double() for total, part in zip(totals, parts, strict=True)
+        ]
+    return [total.float() for total in totals]
 
 
 def conditional_chances(model: Model, codes: Tensor) -> Tensor:
     """(rows, planes, sites): the chance of each indicator, given the rest of its row."""
     if model.n_states == 2:
         return model.log_odds(codes).float().sigmoid()[:, None]
-    return model.all_logits(codes).float().softmax(2).mT.contiguous()
+    return model.all_logits(codes).float().softmax(2).mT
 
 
-def product_probes(centred: Tensor, residuals: Tensor, terms: Tensor) -> Tensor:
-    """(terms, rows): φ = Σ_k r_k Π_{l≠k} c_l over each term's members, from (indicators, rows)."""
-    product, probe = centred[terms[:, 0]], residuals[terms[:, 0]]
-    for members in terms.T[1:]:
-        probe = probe * centred[members] + product * residuals[members]
-        product = product * centred[members]
-    return probe
+class Residuals:
+    """Some rows of some sets. Along the first axis, a size of 1 stands for all those sets."""
 
+    def __init__(
+        self, sets: Sets, which: slice, rows: slice, generator: Generator, shared: dict[Any, Any]
+    ) -> None:
+        self.sets, self.which, self.generator, self.shared = sets, which, generator, shared
+        self.model, self.fits = sets.fits[0], self._own(sets.fits)
+        self.codes, self.counts = self._own(sets.codes)[:, rows], sets.counts[which, rows]
+        self.memo: dict[Any, Any] = {}
 
-def general_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: Tensor) -> Tensor:
-    """(2, terms): Σ φ and Σ φ² of ``product_probes``, on any device."""
-    # The extra rows are the ones that padding picks.
-    centred = torch.cat([centred, torch.ones_like(centred[:1])])
-    residuals = torch.cat([residuals, torch.zeros_like(residuals[:1])])
-    moments = []
-    for tile in terms.split(rows_per_piece(len(counts))):
-        probe = product_probes(centred, residuals, tile)
-        moments.append(torch.stack([probe @ counts, probe.square() @ counts]))
-    return torch.cat(moments, 1).double()
+    def totals(self, values: Tensor) -> Tensor:
+        """(sets, 2, probes): weighted sums of (sets, rows, probes) values, and of squares."""
+        weights = self.counts[:, None]
+        return torch.cat([weights @ values, weights @ values.square()], 1)
 
+    def mean(self, key: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """(sets, 1, k): the mean of a function of codes, over all the rows that centre each set."""
+        if key not in self.sets.means:
+            codes, counts = self.sets.centring or (self.sets.codes, self.sets.counts)
+            step = rows_per_piece(len(codes) * self.model.n_sites * self.model.n_states)
+            shares = (counts / counts.sum(1, keepdim=True))[:, None].split(step, 2)
+            values = map(function, codes.split(step, 1))
+            parts = [share.to(value) @ value for share, value in zip(shares, values, strict=True)]
+            self.sets.means[key] = torch.stack(parts).sum(0)
+        return self._own(self.sets.means[key])
 
-@dataclass(frozen=True)
-class _Piece:
-    """Some distinct rows, how often each occurs, and the model's conditionals on them."""
-
-    model: Model
-    indicators: Indicators
-    codes: Tensor
-    counts: Tensor
-
-    def moments(self, probes: Probes) -> Tensor:
-        """(2, probes): Σ φ and Σ φ²."""
-        if isinstance(probes, Products):
-            if not _compiled.serves(self.codes):
-                return general_moments(*self.by_indicator, self.counts, probes.terms)
-            from torchstein._compiled.residual_products import product_moments
-
-            return product_moments(*self.by_indicator, self.counts, probes.terms)
-        values = self.of_counts(probes) if isinstance(probes, Population) else self.confidence
-        return torch.stack([self.counts @ values, self.counts @ values.square()]).double()
+    @cached_property
+    def indicators(self) -> Indicators:
+        """The indicators, whose ``centres`` mean nothing here."""
+        return Indicators(self.model, self.codes[0, :1])
 
     @cached_property
     def chances(self) -> Tensor:
-        """(rows, planes, sites): the conditional chance of each indicator."""
-        return conditional_chances(self.model, self.codes)
+        """(sets, rows, planes, sites): the conditional chance of each indicator."""
+        # The rows that pad a set may be impossible.
+        return self._at_each_fit(conditional_chances, self.codes).nan_to_num_()
 
     @cached_property
     def shown(self) -> Tensor:
-        """(rows, planes, sites): the indicators."""
-        return self.indicators.of(self.codes).view_as(self.chances)
+        """(sets, rows, planes, sites): the indicators."""
+        return self.indicators.of(self.codes).unflatten(2, self.chances.shape[2:])
 
     @cached_property
     def residuals(self) -> Tensor:
-        """(rows, planes, sites)."""
+        """(sets, rows, planes, sites)."""
         return self.shown - self.chances
 
     @cached_property
     def by_indicator(self) -> tuple[Tensor, Tensor]:
-        """The centred indicators and their residuals, each (indicators, rows)."""
-        centred = self.shown.flatten(1) - self.indicators.centres
-        return centred.T.contiguous(), self.residuals.flatten(1).T.contiguous()
+        """The centred indicators and their residuals, each (sets, indicators, rows)."""
+        centred = self.shown.flatten(2) - self.mean("indicators", self.indicators.of)
+        residuals = self.residuals.flatten(2).mT.contiguous()
+        return centred.mT.contiguous().expand_as(residuals), residuals
 
     @cached_property
-    def confidence(self) -> Tensor:
-        """(rows, 1): φ for T = log μ."""
-        binary = self.model.n_states == 2
-        logits = self.chances.logit(1e-7) if binary else self.chances.clamp(min=1e-30).log()
-        return (self.residuals * logits).sum((1, 2))[:, None]
+    def versions(self) -> tuple[dict[str, Tensor], Tensor]:
+        """Each kind of summary as (sets, versions, rows, probes), and each version's chance.
 
-    @cached_property
-    def steps(self) -> tuple[Tensor, Tensor]:
-        """(rows, planes) each: how many sites a redraw would bring into a state, and take out."""
-        entering = self.residuals.clamp(max=0).sum(2).neg_()
-        return entering, self.residuals.sum(2) + entering
-
-    def rates(self, probes: Population) -> Tensor:
-        """(shifts, rows, counts): the expected redraws that shift a count by 1 − q … q − 1."""
-        q, (entering, leaving) = self.model.n_states, self.steps
-        if q == 2:
-            return torch.stack([leaving, torch.zeros_like(leaving), entering])
-        rates = entering.new_zeros(2 * q - 1, len(entering), len(probes.counts.names))
-        if probes.counts.summed:
-            shifts = (
-                torch.arange(q - 1, 2 * q - 1, device=rates.device)[:, None] - self.codes[:, None]
+        Where sets share their rows they share the copies, which the first fit draws. Given a row's
+        versions, another fit makes each the original with a chance in proportion to its tilt.
+        """
+        n_copies = max(3, N_COPIES // self.sets.counts.shape[1])
+        if len(self.sets.codes) > 1 or len(self.sets.fits) == 1:
+            fits = list(self.fits) * (len(self.codes) // len(self.fits))
+            own = [
+                fit.versions(rows, n_copies, self.generator).summaries
+                for fit, rows in zip(fits, self.codes, strict=True)
+            ]
+            summaries = {kind: torch.stack([one[kind] for one in own]) for kind in own[0]}
+            return summaries, self.counts.new_full((1, 1 + n_copies, 1), 1 / (1 + n_copies))
+        if "versions" not in self.shared:
+            self.shared["versions"] = self.model.versions(self.codes[0], n_copies, self.generator)
+        drawn: Versions = self.shared["versions"]
+        if len(drawn.codes) <= n_copies:
+            raise ValueError(
+                f"the copies of these rows are too large for {type(self.model).__name__} to keep; "
+                "test fewer of them, or pass independent=True"
             )
-            rates[..., 0].T.scatter_add_(1, shifts.flatten(1), self.chances.flatten(1))
-        if probes.counts.states:
-            rates[q - 2, :, -q:], rates[q, :, -q:] = leaving, entering
-        return rates
+        rows = drawn.codes.flatten(0, 1)
+        tilts = self._at_each_fit(lambda fit, codes: fit.log_density(codes), rows[None])
+        tilts = (tilts - self.model.log_density(rows)).unflatten(1, drawn.codes.shape[:2])
+        return {
+            kind: value[None] for kind, value in drawn.summaries.items()
+        }, tilts.float().softmax(1)
 
-    def of_counts(self, probes: Population) -> Tensor:
-        """(rows, probes): φ for functions of the population counts."""
-        rates = self.rates(probes)
-        middle = len(rates) // 2
-        shifts = torch.arange(-middle, middle + 1, device=rates.device)[:, None, None]
-        batch = Batch.of(self.model, self.codes[None])
-        # The shifted counts stand where the counts of a row's versions would.
-        batch.memo[probes.counts] = probes.counts.of(self.codes) + shifts
-        values = probes.values(batch)
-        if probes.name == "shape":
-            rates = rates[..., :1]
-        return (rates * (values[middle] - values)).sum(0)
+    def _own(self, values: Any) -> Any:
+        return values if len(values) == 1 else values[self.which]
+
+    def _at_each_fit(self, function: Callable[[Model, Tensor], Tensor], codes: Tensor) -> Tensor:
+        if len(self.fits) == 1:
+            return (
+                function(self.fits[0], codes.flatten(0, 1))
+                .unflatten(0, codes.shape[:2])
+                .contiguous()
+            )
+        each = codes.expand(len(self.fits), -1, -1)
+        return torch.stack(list(map(function, self.fits, each)))

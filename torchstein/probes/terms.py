@@ -104,6 +104,12 @@ def all_higher(indicators: Indicators) -> list[Tensor]:
     return [used[terms.to(used.device)] for terms in orders[1:]]
 
 
+def widest_order(n_sites: int) -> int:
+    """The largest size of which every set of so many binary sites is probed."""
+    paired = n_sites <= MOST_PAIRED
+    return 1 + len(_orders(tuple(range(n_sites)), HIGHER_ORDER_BUDGET)) if paired else 1
+
+
 @lru_cache(maxsize=4)
 def _orders(sites: tuple[int, ...], budget: int) -> list[Tensor]:
     """Positions at distinct sites: all pairs, then each higher order that fits the budget."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05
 
+Route = Literal["exact", "kdsd", "signs", "jackknife", "simulation"]
+
 # Beyond this many sites, ``to_dict`` lists only the strongest pairs.
 _FULL_MATRIX_SITES = 500
 _LISTED_PAIRS = 10_000
@@ -56,7 +58,7 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """The outcome of a goodness-of-fit test.
+    """The outcome of a goodness-of-fit test. A quantity that its route did not compute is None.
 
     Attributes:
         statistic: The test statistic; larger is worse.
@@ -64,7 +66,10 @@ class Result:
         null_distribution: The statistic in each bootstrap draw.
         hypothesis: The question that was tested and the route to the p-value, in words.
         question: The same in one word: this "model", or some model of its "family".
+        route: How p was found: the "exact" bootstrap, flipped "signs", the "jackknife",
+            "simulation" of data sets, or the published bootstrap of "kdsd".
         n_rows: The number of rows given.
+        rows_used: How many of them entered the statistic.
         effective_rows: How many independent, equally weighted rows they are worth.
         names: The sites' names.
         findings: Where the model fails, strongest first.
@@ -76,7 +81,7 @@ class Result:
         calibration: (bins, 3): mean predicted chance, observed frequency, and number of cases.
         family_pvalue: The p-value of the family, where it was tested.
         n_missing: The number of missing values.
-        decided: False where there is too little independent data; ``pvalue`` is then 1.
+        obstacle: Why the test cannot decide, where ``decided`` is False.
         notes: What else was done to the rows, or left out, in sentences.
         effect_size: A misfit per row, which falls to 0 as the model improves.
         effect_error: Its standard error.
@@ -89,23 +94,30 @@ class Result:
     null_distribution: np.ndarray
     hypothesis: str
     question: Literal["model", "family"]
+    route: Route
     n_rows: int
+    rows_used: int
     effective_rows: float
     names: tuple[str, ...]
     findings: tuple[Finding, ...]
     site_scores: np.ndarray
     pair_scores: Any
-    discrepancy: float
-    gap: float
+    discrepancy: float | None
+    gap: float | None
     calibration: np.ndarray
     family_pvalue: float | None = None
     n_missing: int = 0
-    decided: bool = True
+    obstacle: str | None = None
     notes: tuple[str, ...] = ()
-    effect_size: float = 0.0
-    effect_error: float = 0.0
+    effect_size: float | None = None
+    effect_error: float | None = None
     family_resamples: int = 0
     data_description: str = ""
+
+    @property
+    def decided(self) -> bool:
+        """Whether the test could tell. If not, ``pvalue`` is 1 and ``obstacle`` says why."""
+        return self.obstacle is None
 
     def __repr__(self) -> str:
         return verdict.as_text(verdict.describe(self, LEVEL))
@@ -125,7 +137,7 @@ class Result:
             pairs = {"shape": pairs.shape, "rows": rows, "columns": columns, "values": values}
         elif hasattr(pairs, "toarray"):
             pairs = pairs.toarray()
-        return jsonable(replace(self, pair_scores=pairs))
+        return jsonable(replace(self, pair_scores=pairs)) | {"decided": self.decided}
 
     def plot(self, figure: "Figure | None" = None) -> "Figure":
         """The bootstrap distribution, the calibration curve, and the errors of sites and pairs.
@@ -168,12 +180,3 @@ def renumbered(result: Result, index: "Tensor") -> Result:
         for finding in result.findings
     ]
     return replace(result, findings=tuple(findings))
-
-
-def renamed(result: Result, names: tuple[str, ...]) -> Result:
-    """The result with other names for its sites."""
-    findings = [
-        replace(finding, names=tuple(names[site] for site in finding.sites))
-        for finding in result.findings
-    ]
-    return replace(result, names=names, findings=tuple(findings))

@@ -52,10 +52,10 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
     if result.decided:
         outcome = "rejected" if result.pvalue <= level else "not rejected"
         headline = f"{subject} is {outcome} at the {level:g} level {evidence}."
-        facts.append(("Gap", _gap(result.gap)))
+        facts += [] if result.gap is None else [("Gap", _gap(result.gap))]
     else:
         outcome = "undecided"
-        headline = "The test cannot decide: there is too little independent data."
+        headline = f"The test cannot decide: {result.obstacle}."
     if outcome == "not rejected":
         facts.append(("Caution", _caution(n_draws, level)))
     if outcome == "rejected" and not result.findings:

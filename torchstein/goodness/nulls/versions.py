@@ -1,42 +1,75 @@
 """The exact bootstrap, after Besag and Clifford (1989): a draw picks one version of each bucket."""
 
-import math
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchstein import _compiled
-from torchstein.goodness.combination import Scored, join_norms, norms, threshold
-from torchstein.goodness.tally import Accumulator
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.progress import progress
+from torchstein.goodness.combination import Scored, combine, threshold
+from torchstein.goodness.draws import Draws
+from torchstein.goodness.nulls.picks import pick_versions, picked_norms
+from torchstein.goodness.plan import Plan
+from torchstein.goodness.rows import Rows
+from torchstein.goodness.statistic import Statistic
+from torchstein.goodness.tally import N_SLOTS, Tally
+from torchstein.model import Model
 from torchstein.probes.base import Probes
 
-TILE = 2**14
+
+def draw(plan: Plan, generator: Generator) -> Draws:
+    """The test of this very model on independent rows, which is exact at any sample size."""
+    model, statistic = plan.model, plan.options.statistic
+    if statistic:
+        rows = plan.rows.completed(model, generator)
+        if plan.route == "kdsd" and statistic.own_bootstrap:
+            values = statistic.own_bootstrap(model, rows.data.codes, plan.n_draws, generator)
+        else:
+            values = _of_statistic(model, rows.data.codes, statistic, plan.n_draws, generator)
+        return Draws(model, rows, np.array(values))
+    rows, tally = tallied(plan, generator)
+    picks = pick_versions(tally.n_buckets, tally.n_versions, plan.n_draws, generator)
+    slots = picks + tally.n_versions * torch.arange(tally.n_buckets, device=picks.device)
+    scored = [
+        _score(probes, tally.sums[probes.name], slots, tally.n_rows) for probes in tally.probes
+    ]
+    return Draws(model, rows, combine(scored), scored)
 
 
-def pick_versions(
-    n_buckets: int, n_versions: int, n_resamples: int, generator: Generator
-) -> Tensor:
-    """(1 + draws, buckets): the version that each draw picks. Draw 0 picks the data."""
-    if n_buckets == 1 and n_versions == n_resamples + 1:
-        return torch.arange(n_versions, device=generator.device)[:, None]
-    shape = (n_resamples + 1, n_buckets)
-    picks = torch.randint(n_versions, shape, generator=generator, device=generator.device)
-    picks[0] = 0
-    return picks
+def tallied(plan: Plan, generator: Generator) -> tuple[Rows, Tally]:
+    """The rows with their tally, which a stream has already."""
+    if plan.rows.tally:
+        return plan.rows, plan.rows.tally
+    rows = plan.rows.completed(plan.model, generator)
+    tally = Tally.start(plan.model, rows.units, len(rows.data), plan.n_draws)
+    tally.update(rows.data, rows.positions, generator)
+    return replace(rows, tally=tally), tally
 
 
-def exact_bootstrap(sums: Accumulator, n_resamples: int, generator: Generator) -> list[Scored]:
-    """Every family's norms in the data and in each draw."""
-    picks = pick_versions(sums.n_buckets, sums.n_versions, n_resamples, generator)
-    slots = picks + sums.n_versions * torch.arange(sums.n_buckets, device=picks.device)
-    return [_score(probes, sums.sums[probes.name], slots, sums.n_rows) for probes in sums.probes]
+def _of_statistic(
+    model: Model, codes: Tensor, statistic: Statistic, n_resamples: int, generator: Generator
+) -> list[float]:
+    """The statistic of the data, and of draws that each pick one version of every row."""
+    n_rows = len(codes)
+    n_versions = n_resamples + 1 if n_rows == 1 else max(8, 2 * N_SLOTS // n_rows)
+    pieces = codes.split(rows_per_piece(model.n_sites))
+    versions = torch.cat([model.versions(p, n_versions - 1, generator).codes for p in pieces], 1)
+    if len(versions) < n_versions:
+        raise ValueError(
+            f"the copies of these rows are too large for {type(model).__name__} to keep; "
+            "lower n_resamples, or use the default statistic"
+        )
+    picks = pick_versions(n_rows, n_versions, n_resamples, generator)
+    rows = torch.arange(n_rows, device=codes.device)
+    return [statistic.of(model, versions[pick, rows]) for pick in progress(picks, "Resampling")]
 
 
 def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
     n_probes, n_buckets, n_versions = sums.shape
     floor = torch.as_tensor(probes.floor, dtype=sums.dtype, device=sums.device).expand(n_probes)
-    draw = compiled_draws if _compiled.serves(sums) else general_draws
-    family_norms, moments = draw(sums, floor + 1e-30, slots, threshold(n_probes))
+    family_norms, moments = picked_norms(sums, floor + 1e-30, slots, threshold(n_probes))
     total, deviation, own, variance = moments
     inflation = n_versions / (n_versions - 1)
     copies = (n_versions * variance - inflation * own).relu() / max(1, n_versions - 2)
@@ -57,36 +90,3 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
         expected=(total - inflation * deviation) / n_rows,
         noise=noise,
     )
-
-
-def general_draws(
-    sums: Tensor, floor: Tensor, slots: Tensor, beyond: float
-) -> tuple[Tensor, Tensor]:
-    """Centre each bucket on its versions, scale each probe by their spread, and add up the draws.
-
-    Returns:
-        The (1 + draws, 3) norms, and (4, probes): the data's sum, its deviation from the centre,
-        the squares of its buckets' deviations, and the variance of a draw.
-    """
-    picked = sums.new_zeros(len(slots), math.prod(sums.shape[1:])).scatter_(1, slots, 1)
-    tiles, moments = [], []
-    for tile, lowest in zip(sums.split(TILE), floor.split(TILE), strict=True):
-        centred = tile - tile.mean(2, keepdim=True)
-        variance = centred.square().mean(2).sum(1)
-        parts = centred.flatten(1) / (variance + lowest).sqrt()[:, None]
-        tiles.append(norms(picked @ parts.T, beyond))
-        own = centred[..., 0]
-        moments.append(
-            torch.stack([tile[..., 0].sum(1), own.sum(1), own.square().sum(1), variance])
-        )
-    return join_norms(tiles), torch.cat(moments, 1)
-
-
-def compiled_draws(
-    sums: Tensor, floor: Tensor, slots: Tensor, beyond: float
-) -> tuple[Tensor, Tensor]:
-    """``general_draws`` on the CPU, adding up only the picked versions."""
-    from torchstein._compiled.draws import draw_norms
-
-    tiles, moments = draw_norms(sums, floor, slots, beyond)
-    return join_norms(tiles), moments

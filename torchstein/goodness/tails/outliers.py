@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 from torchstein._support.randomness import categorical
 from torchstein.model import Model
 from torchstein.probes.base import Batch
+from torchstein.results.types import LEVEL, Finding
 
 #: The share of the level that single rows may use, on top of the bootstrap's.
 LEVEL_SHARE = 1e-3
@@ -62,10 +63,25 @@ class Outliers:
         self.n_impossible += other.n_impossible
         self._keep([outlier._replace(row=outlier.row + offset) for outlier in other.rows])
 
-    def pvalues(self, n_rows: int) -> np.ndarray:
-        """Markov's bound for each kept row, allowing for all rows and for ``LEVEL_SHARE``."""
+    def findings(self, n_rows: int) -> list[Finding]:
+        """One on all rows that Markov's bound rejects, allowing for ``n_rows`` and its share."""
         evidence = np.array([outlier.evidence for outlier in self.rows])
-        return np.exp(np.minimum(0, math.log(n_rows / LEVEL_SHARE) - evidence))
+        bounds = np.exp(np.minimum(0, math.log(n_rows / LEVEL_SHARE) - evidence))
+        rows = [outlier for outlier, p in zip(self.rows, bounds, strict=True) if p <= LEVEL]
+        if not rows:
+            return []
+        if self.n_impossible:
+            rows = [outlier for outlier in rows if outlier.evidence == math.inf]
+            kind, score = "impossible", 0.0
+            description = "share of rows that the model gives probability zero"
+        else:
+            kind, score = "row", math.sqrt(2 * rows[0].evidence)
+            description = "share of rows that are each too unlikely to come from the model"
+        share = (self.n_impossible or len(rows)) / n_rows
+        indices = tuple(dict.fromkeys(outlier.row for outlier in rows))
+        return [
+            Finding(kind, (), (), float(bounds[0]), 1, score, description, share, 0.0, rows=indices)
+        ]
 
     def _keep(self, found: list[Outlier]) -> None:
         self.rows = sorted(self.rows + found, key=lambda o: (-o.evidence, o.row))[:MOST_ROWS]

@@ -4,6 +4,7 @@ The first rows nominate a few sets whose parity differs from their copies'. Thos
 all rows, and Chernoff's bound, times the number of sets searched, gives each a p-value.
 """
 
+import copy
 import math
 from functools import lru_cache
 from itertools import combinations
@@ -17,6 +18,8 @@ from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
 from torchstein.goodness.tails.outliers import LEVEL_SHARE
 from torchstein.probes import terms
+from torchstein.probes.products import kind_of
+from torchstein.results.types import LEVEL, Finding
 
 MOST_NOMINEES = 16
 #: Fewer rows than this cannot give a significant parity.
@@ -42,11 +45,9 @@ def searched_orders(n_sites: int) -> range:
     >>> searched_orders(10), searched_orders(20), searched_orders(100), searched_orders(5000)
     (range(11, 11), range(6, 9), range(3, 4), range(2, 3))
     """
-    if n_sites > terms.MOST_PAIRED:
+    first = terms.widest_order(n_sites) + 1
+    if first == 2:
         return range(2, 3 if math.comb(n_sites, 2) <= MOST_PAIRS else 2)
-    first, left = 3, terms.HIGHER_ORDER_BUDGET
-    while first <= n_sites and (left := left - math.comb(n_sites, first) * 2**first) >= 0:
-        first += 1
     stop, left = first, max(2**18, 100 * math.comb(n_sites, 2))
     while stop <= n_sites and (left := left - math.comb(n_sites, stop)) >= 0:
         stop += 1
@@ -86,6 +87,36 @@ class Parities:
         """The sets with their p-values, allowing for ``LEVEL_SHARE``, strongest first."""
         found = [self._judge(sites, counts.cpu().numpy()) for sites, counts in self.counts.items()]
         return sorted(found, key=lambda parity: (-abs(parity.score), parity.sites))
+
+    def findings(self) -> list[Finding]:
+        """The significant sets. One that is a site away from a stronger one is its echo."""
+        found: list[Finding] = []
+        for parity in self.found():
+            sites, sign = parity.sites, (-1) ** len(parity.sites)
+            if parity.pvalue > LEVEL or any(len({*sites} ^ {*f.sites}) <= 2 for f in found):
+                continue
+            observed, expected = (
+                sign * (1 - 2 * float(odd)) for odd in (parity.observed, parity.expected)
+            )
+            finding = Finding(
+                kind=kind_of(sites),
+                sites=sites,
+                names=(),
+                pvalue=parity.pvalue,
+                direction=1 if observed > expected else -1,
+                score=-sign * parity.score,
+                description="mean product of the sites as spins of ±1",
+                observed=observed,
+                expected=expected,
+            )
+            found.append(finding)
+        return found
+
+    def on_host(self) -> Self:
+        """The same counts on the CPU, for sending to another rank."""
+        twin = copy.copy(self)
+        twin.counts = {sites: counts.cpu() for sites, counts in self.counts.items()}
+        return twin
 
     def _judge(self, sites: tuple[int, ...], counts: np.ndarray) -> Parity:
         """Given a row's versions, the data is odd with chance k / versions, row by row."""

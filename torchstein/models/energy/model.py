@@ -237,23 +237,29 @@ class EnergyModel(Model):
             piece.copy_(self._walk(piece).run(sites, generator))
         return result
 
-    def versions(self, codes: Tensor, n_copies: int, generator: Generator) -> Versions:
+    def versions(
+        self, codes: Tensor, n_copies: int, generator: Generator, *, local: bool = False
+    ) -> Versions:
         """When costly, a row's copies visit the sites that led to its hub, in the opposite order.
 
         The way back is then the time reversal of the way out, which makes the row one more copy.
         """
         if not self.costly:
-            return super().versions(codes, n_copies, generator)
+            return super().versions(codes, n_copies, generator, local=local)
+
+        def jump(rows: Tensor) -> Tensor:
+            return rows.clone() if local else self.jump(rows, generator)
+
         schedule, result = self._schedule, codes.repeat(n_copies + 1, 1, 1)
         step = rows_per_piece(self._cost.cells)
         for piece in result.split(step, 1):
             sites = random_sites(piece.shape[1], self.n_sites, schedule, generator)
-            hubs = self._walk(self.jump(piece[0], generator)).run(sites, generator)
+            hubs = self._walk(jump(piece[0])).run(sites, generator)
             batches = piece[1:].split(max(1, step // len(hubs)))
             for copies in progress(batches, "Drawing copies"):
                 back = sites.flip(1).repeat(len(copies), 1, 1)
                 moved = self._walk(hubs.repeat(len(copies), 1)).run(back, generator)
-                copies.copy_(self.jump(moved, generator).view(copies.shape))
+                copies.copy_(jump(moved).view(copies.shape))
         return Versions(result, {})
 
     @property

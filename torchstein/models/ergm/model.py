@@ -173,7 +173,9 @@ class ERGM(Model):
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
         return self.advance(codes, 4, generator)
 
-    def versions(self, codes: Tensor, n_copies: int, generator: Generator) -> Versions:
+    def versions(
+        self, codes: Tensor, n_copies: int, generator: Generator, *, local: bool = False
+    ) -> Versions:
         rows, n_versions = _on_host(codes), n_copies + 1
         keep = n_versions * rows.size <= _MOST_KEPT
         graphs = np.repeat(rows[None], n_versions if keep else 1, 0)

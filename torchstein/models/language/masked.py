@@ -144,7 +144,9 @@ class MaskedLM(Model):
         )
 
     @torch.no_grad()
-    def versions(self, codes: Tensor, n_copies: int, generator: Generator) -> Versions:
+    def versions(
+        self, codes: Tensor, n_copies: int, generator: Generator, *, local: bool = False
+    ) -> Versions:
         positions, probes = tested_positions(codes, generator), self._probes
         summaries = {
             kind: torch.zeros(n_copies + 1, len(codes), len(names), device=codes.device)

@@ -10,8 +10,9 @@ from torch import Generator, Tensor
 from torchstein._support.checks import check_count
 from torchstein._support.limits import rows_per_piece
 from torchstein.data.table import Data
+from torchstein.data.units import effective_size
 from torchstein.fitting.flat import assign, flatten
-from torchstein.fitting.losses import Loss, Rows, effective_size, merged_rows
+from torchstein.fitting.losses import Loss, Rows, merged_rows
 from torchstein.fitting.methods import MAX_ITER
 from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.penalties import FIELD_RIDGE, Problem

@@ -119,6 +119,10 @@ class Pairwise(Model):
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights]
 
+    def allowed_edges(self) -> tuple[Tensor, Tensor]:
+        used = self.weights.detach() != 0
+        return self.edges, used.flatten(1).any(1) if used.ndim == 3 else used
+
     def absorbed_probes(self) -> frozenset[str]:
         kinds = frozenset({"site", "slope", "scale", "edge"})
         complete = 2 * len(self.edges) == self.n_sites * (self.n_sites - 1)

@@ -73,6 +73,10 @@ class Independent(Model):
         dtype = code_dtype(self.n_states)
         return torch.cat([categorical(logits, generator).to(dtype) for logits in pieces])
 
+    def jump(self, codes: Tensor, generator: Generator) -> Tensor:
+        """Fresh rows have no mode to leave."""
+        return codes
+
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
         return self.draw(len(codes), generator).to(codes.dtype)
 

@@ -7,8 +7,9 @@ from torchstein._support.checks import check_count
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.progress import progress
 from torchstein.data.table import Data
+from torchstein.data.units import effective_size
 from torchstein.fitting.flat import assign
-from torchstein.fitting.losses import Loss, effective_size
+from torchstein.fitting.losses import Loss
 from torchstein.fitting.minibatches import random_rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.penalties import WEAK_RIDGE

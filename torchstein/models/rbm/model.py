@@ -177,8 +177,7 @@ class RBM(Machine):
         return self._in_pieces(run, codes)
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
-        moved = self.advance(self.jump(codes, generator), MOVE_STEPS, generator)
-        return self.jump(moved, generator)
+        return self.advance(codes, MOVE_STEPS, generator)
 
     # The test
 
