@@ -6,6 +6,7 @@ model however the rows depend on each other.
 
 from dataclasses import replace
 
+import torch
 from torch import Generator
 
 from torchstein.goodness.draws import Draws
@@ -30,7 +31,7 @@ def draw(plan: Plan, generator: Generator) -> Draws:
         families.append(
             Shares(probes, ((own - centres) * weights).float(), alone.float(), probes.floor)
         )
-        means[probes.name] = torch.stack([own, centres]) @ weights / sizes.sum()
+        means[probes.name] = torch.stack([own, centres]) @ weights / float(sizes.sum())
     levels = tally.sums.get("site", tally.sums[tally.probes[0].name])[:, filled, 0]
     statistics, scored, obstacle = flip_signs(
         families,
