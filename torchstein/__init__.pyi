@@ -13,6 +13,7 @@ from .files.saving import load as load
 from .files.saving import save as save
 from .fitting.entry import fit as fit
 from .goodness.cost import TooSlowError as TooSlowError
+from .goodness.difference.entry import difference_test as difference_test
 from .goodness.entry import gof_test as gof_test
 from .likelihood.entry import Likelihood as Likelihood
 from .likelihood.entry import log_likelihood as log_likelihood

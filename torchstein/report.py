@@ -30,7 +30,7 @@ def write_report(
     """Write the verdict, its table and its figure as one self-contained page.
 
     Args:
-        result: What ``gof_test`` or ``compare`` returned.
+        result: What ``gof_test``, ``difference_test`` or ``compare`` returned.
         path: The page. A file that is there is replaced only once the new one is whole.
         title: The page's heading.
         command: What the reader can run to get the result again.
@@ -46,6 +46,8 @@ def write_report(
     values: dict[str, Any]
     if isinstance(result, Result):
         template, heading = "goodness.html", "Goodness of fit"
+        if result.samples:
+            template, heading = "difference.html", "Differences between samples"
         values = {"verdict": verdict.describe(result, LEVEL, _MOST_FINDINGS)}
         figure = _inline(result.plot)
     elif isinstance(result, Comparison):

@@ -29,16 +29,19 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
     # Whatever else was found may only be the work of the impossible rows.
     found = bounded[:1] if plan.refuted else []
     if rejected and not plan.refuted:
-        if scored and plan.question.family:
+        if scored and plan.question.word == "family":
             scored = described(model, scored, rows, generator)
         found = _in_order(findings(scored) if scored else [], bounded)
     names = rows.data.names if model.tabular() and not are_named(model.names) else model.names
     site_scores, pair_scores = score_maps(model, scored)
     size, error = effect_size(tally) if tally else (None, None)
-    diagnosis = NO_DIAGNOSIS if obstacle else diagnose(model, rows, generator, rejected=rejected)
+    diagnosis = NO_DIAGNOSIS
+    if not (obstacle or plan.question.samples):
+        diagnosis = diagnose(model, rows, generator, rejected=rejected)
     notes = [*plan.question.notes, *rows.notes, rows.units.note]
     if rows.n_missing:
         source = "the fitted family" if plan.question.family else "the model"
+        source = "a fit to all samples" if plan.question.samples else source
         notes.append(f"Missing values were drawn from {source}, given the rest of their row.")
     if pvalue < ranked and not plan.refuted:
         notes.append("The p-value comes from a tail bound, on evidence that the bootstrap misses.")
@@ -47,14 +50,15 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
         pvalue=1.0 if obstacle else pvalue,
         null_distribution=draws.statistics[1 : 1 if obstacle else None],
         hypothesis=replace(plan, obstacle=obstacle).hypothesis,
-        question="family" if plan.question.family else "model",
+        question=plan.question.word,
+        samples=plan.question.samples,
         route=plan.route,
         n_rows=rows.n_given,
         rows_used=tally.n_used if tally else len(rows.data) * (len(draws.statistics) > 1),
         effective_rows=rows.units.worth,
         n_missing=rows.n_missing,
         names=names,
-        data_description=model.describe_rows(rows.n_given),
+        data_description=rows.description or model.describe_rows(rows.n_given),
         findings=tuple(replace(f, names=tuple(names[site] for site in f.sites)) for f in found),
         site_scores=site_scores,
         pair_scores=pair_scores,

@@ -100,6 +100,7 @@ def _finding(family: Scored, index: int, pvalue: float) -> Finding:
         observed=float(family.observed[index]),
         expected=float(family.expected[index]),
         states=label.states,
+        sample=label.sample,
     )
 
 
@@ -112,7 +113,7 @@ def score_maps(model: Model, scored: Sequence[Scored]) -> tuple[np.ndarray, Any]
     for family in scored:
         if (sites := family.probes.mapped_sites()) is not None:
             cells, scores = sites[:, -1] + d * sites[:, :-1].sum(1), family.scores
-            if model.n_states > 2:
+            if model.n_states > 2 or len(cells.unique()) < len(cells):
                 cells, scores = _pooled(cells, scores)
             maps[sites.shape[1]] = cells.cpu().numpy(), scores.cpu().numpy()
     site_scores = np.zeros(d)

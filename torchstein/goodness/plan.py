@@ -33,6 +33,7 @@ _ROUTES: dict[Route, str] = {
     "signs": "sign-flip bootstrap over {units}",
     "jackknife": "jackknife with a weak ridge, and sign flips over {units}",
     "simulation": "parametric bootstrap{of}, with every data set refitted {how}",
+    "permutation": "exact test, by permuting {units}",
 }
 
 

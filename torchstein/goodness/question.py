@@ -18,6 +18,7 @@ from torchstein.fitting.flat import n_parameters, trainable
 from torchstein.fitting.overlap import overlaps_training
 from torchstein.goodness.rows import Rows
 from torchstein.model import Model
+from torchstein.results.types import Asked
 
 #: A user's own fit, from complete codes to a model.
 Refit = Callable[[Tensor], Model]
@@ -34,6 +35,7 @@ class Question:
             too if it is rejected.
         refit: The user's own fit, in place of the family's.
         notes: What the verdict should add, in sentences.
+        samples: The names of samples that are compared with each other, and not with the model.
     """
 
     model: Model
@@ -41,11 +43,25 @@ class Question:
     held_out: bool = False
     refit: Refit | None = None
     notes: tuple[str, ...] = ()
+    samples: tuple[str, ...] = ()
+
+    @property
+    def word(self) -> Asked:
+        """The question in one word."""
+        if self.samples:
+            return "interactions" if self.family else "difference"
+        return "family" if self.family else "model"
 
     @property
     def claim(self) -> str:
         """The hypothesis, with the name of the family and its graph."""
         model, name = self.model, type(self.model).__name__
+        if self.samples and self.family:
+            return (
+                f"The samples share the interactions of this {name} family, with their own fields"
+            )
+        if self.samples:
+            return "The samples were drawn from one and the same law"
         if not self.family:
             noun = name if name.endswith("Model") else f"{name} model"
             return f"The rows were drawn from this {noun}, with its parameters as given"

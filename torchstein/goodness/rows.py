@@ -27,6 +27,7 @@ class Rows:
         tally: The sums of a stream's rows, which are gone.
         notes: What was done to the rows, in sentences.
         given: The table as the user gave it, by which training rows are recognised.
+        description: What a verdict calls the rows, if they are more than one table.
     """
 
     data: Data
@@ -37,6 +38,7 @@ class Rows:
     tally: Tally | None = None
     notes: tuple[str, ...] = ()
     given: Data | None = None
+    description: str = ""
 
     @classmethod
     def of(

@@ -36,6 +36,7 @@ class Label(NamedTuple):
     description: str
     sites: tuple[int, ...] = ()
     states: tuple[Any, ...] = ()
+    sample: str | None = None
 
 
 @dataclass(frozen=True)

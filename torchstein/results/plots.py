@@ -79,9 +79,15 @@ def calibration(axes: "Axes", bins: np.ndarray) -> None:
     axes.legend(loc="upper left", frameon=False, fontsize=8)
 
 
-def site_errors(axes: "Axes", scores: np.ndarray, names: Sequence[str]) -> None:
+def site_errors(
+    axes: "Axes",
+    scores: np.ndarray,
+    names: Sequence[str],
+    what: str = "Errors",
+    unit: str = _SCORE_UNIT,
+) -> None:
     """One bar for each site, in the same order as the rows of the pair map."""
-    _title(axes, "Errors at sites")
+    _title(axes, f"{what} at sites")
     scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
     sites = np.arange(len(scores))
     axes.axvspan(-2, 2, color=NEUTRAL, alpha=0.3, linewidth=0)
@@ -90,7 +96,7 @@ def site_errors(axes: "Axes", scores: np.ndarray, names: Sequence[str]) -> None:
     axes.hlines(sites, 0, scores, colours, linewidth=width, rasterized=len(scores) > 1000)
     reach = 1.1 * max(3, np.abs(scores).max())
     axes.set(xlim=(-reach, reach), ylim=(len(scores) - 0.5, -0.5))
-    axes.set_xlabel(f"{_SCORE_UNIT} (band: ± 2)")
+    axes.set_xlabel(f"{unit} (band: ± 2)", parse_math=False)
     _name_ticks(axes.yaxis, names)
     worst = int(np.abs(scores).argmax())
     if len(scores) > _MOST_TICKS and abs(scores[worst]) > 3:
@@ -98,13 +104,18 @@ def site_errors(axes: "Axes", scores: np.ndarray, names: Sequence[str]) -> None:
 
 
 def pair_errors(
-    axes: "Axes", scores: Any, names: Sequence[str], marked: Sequence[Sequence[int]]
+    axes: "Axes",
+    scores: Any,
+    names: Sequence[str],
+    marked: Sequence[Sequence[int]],
+    what: str = "Errors",
+    unit: str = _SCORE_UNIT,
 ) -> None:
     """A map of the pairs' scores, with the first of the ``marked`` pairs circled."""
     from matplotlib import colormaps
 
     n_sites = len(names)
-    _title(axes, "Errors at pairs" + (", the worst in each cell" if n_sites > _MOST_CELLS else ""))
+    _title(axes, f"{what} at pairs" + ", the worst in each cell" * (n_sites > _MOST_CELLS))
     image = pooled(scores, n_sites, min(n_sites, _MOST_CELLS)).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     # A floor on the range keeps noise pale.
     reach = max(5, np.nanmax(np.abs(image)))
@@ -114,7 +125,7 @@ def pair_errors(
         image, colours, vmin=-reach, vmax=reach, extent=extent, interpolation="nearest"
     )
     scale = axes.inset_axes((1.03, 0, 0.04, 1))
-    axes.figure.colorbar(drawn, scale, label=_SCORE_UNIT)
+    axes.figure.colorbar(drawn, scale).set_label(unit, parse_math=False)
     _name_ticks(axes.yaxis, names)
     _name_ticks(axes.xaxis, names, rotation=90)
     for rank, (first, second) in enumerate(marked[:_MOST_MARKS]):
@@ -124,7 +135,9 @@ def pair_errors(
         _mark(axes, (second, first), label, left=second > n_sites / 2)
 
 
-def findings(axes: "Axes", labels: Sequence[str], scores: Sequence[float]) -> None:
+def findings(
+    axes: "Axes", labels: Sequence[str], scores: Sequence[float], unit: str = _SCORE_UNIT
+) -> None:
     """One bar for each of the leading findings."""
     _title(axes, "Leading findings")
     if not labels:
@@ -134,7 +147,8 @@ def findings(axes: "Axes", labels: Sequence[str], scores: Sequence[float]) -> No
     for rank, label in enumerate(labels[:_MOST_BARS]):
         place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False}
         axes.text(0.01, rank - 0.25, _short(label, 70), fontsize=8, parse_math=False, **place)
-    axes.set(ylim=(_MOST_BARS - 0.5, -0.7), yticks=[], xlabel=_SCORE_UNIT)
+    axes.set(ylim=(_MOST_BARS - 0.5, -0.7), yticks=[])
+    axes.set_xlabel(unit, parse_math=False)
     axes.spines["left"].set_visible(False)
 
 

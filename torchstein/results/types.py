@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from torchstein._support.jsonable import jsonable
-from torchstein.results import pages, plots, verdict
+from torchstein.results import differences, pages, plots, verdict
 from torchstein.results.pair_scores import scored_pairs, strongest_pairs
 
 if TYPE_CHECKING:
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05
 
-Route = Literal["exact", "kdsd", "signs", "jackknife", "simulation"]
+Route = Literal["exact", "kdsd", "signs", "jackknife", "simulation", "permutation"]
+Asked = Literal["model", "family", "difference", "interactions"]
 
 # Beyond this many sites, ``to_dict`` lists only the strongest pairs.
 _FULL_MATRIX_SITES = 500
@@ -41,6 +42,8 @@ class Finding:
         expected: The mean that the model expects for these rows.
         states: For sites with more than two states, the ones concerned.
         rows: For findings about single rows, their indices.
+        sample: From ``difference_test``, the sample that ``observed`` and ``direction`` concern.
+            The other samples then take the model's place.
     """
 
     kind: str
@@ -54,6 +57,7 @@ class Finding:
     expected: float
     states: tuple[Any, ...] = ()
     rows: tuple[int, ...] = ()
+    sample: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,8 +70,9 @@ class Result:
         null_distribution: The statistic in each bootstrap draw.
         hypothesis: The question that was tested and the route to the p-value, in words.
         question: The same in one word: this "model", or some model of its "family".
+            Between samples, it is any "difference", or one in their "interactions".
         route: How p was found: the "exact" bootstrap, flipped "signs", the "jackknife",
-            "simulation" of data sets, or the published bootstrap of "kdsd".
+            "simulation" of data sets, "permutation", or the published bootstrap of "kdsd".
         n_rows: The number of rows given.
         rows_used: How many of them entered the statistic.
         effective_rows: How many independent, equally weighted rows they are worth.
@@ -87,13 +92,14 @@ class Result:
         effect_error: Its standard error.
         family_resamples: The number of bootstrap draws behind ``family_pvalue``.
         data_description: Such as "1 network of 36 nodes", where rows and sites would mislead.
+        samples: The names of the samples, from ``difference_test``.
     """
 
     statistic: float
     pvalue: float
     null_distribution: np.ndarray
     hypothesis: str
-    question: Literal["model", "family"]
+    question: Asked
     route: Route
     n_rows: int
     rows_used: int
@@ -113,6 +119,7 @@ class Result:
     effect_error: float | None = None
     family_resamples: int = 0
     data_description: str = ""
+    samples: tuple[str, ...] = ()
 
     @property
     def decided(self) -> bool:
@@ -147,6 +154,8 @@ class Result:
         Args:
             figure: An empty figure to draw in. By default, a new one from pyplot.
         """
+        if self.samples:
+            return differences.plot(self, figure, LEVEL)
         below: list[Callable[[Any], None]] = []
         if np.any(self.site_scores):
             below.append(partial(plots.site_errors, scores=self.site_scores, names=self.names))

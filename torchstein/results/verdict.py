@@ -14,6 +14,14 @@ _LISTED_NAMES = 6
 _EXPECTED = {
     "model": "Expected values are conditional on these rows, and can understate the misfit.",
     "family": "Expected values are those of the test's own fit of the family.",
+    "difference": "Covariances and higher moments are taken about the means of all samples.",
+    "interactions": "Expected values are those of one fit, with each sample's own fields.",
+}
+_SUBJECTS = {
+    "model": "This model",
+    "family": "The model family",
+    "difference": "Equality of the samples",
+    "interactions": "Equality of the interactions",
 }
 
 
@@ -43,9 +51,10 @@ class Verdict(NamedTuple):
 def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
     """The words for ``result``, judged at ``level``."""
     n_draws = len(result.null_distribution)
-    subject = "This model" if result.question == "model" else "The model family"
+    subject = _SUBJECTS[result.question]
+    draw = "permutation" if result.route == "permutation" else "bootstrap draw"
     p = p_phrase(result.pvalue, n_draws, level)
-    evidence = f"({p}, from {count(n_draws, 'bootstrap draw')})" if n_draws else f"({p})"
+    evidence = f"({p}, from {count(n_draws, draw)})" if n_draws else f"({p})"
     facts = [("Hypothesis", result.hypothesis), ("Data", _data(result))]
     if result.family_pvalue is not None and result.question == "model":
         facts.append(("Family", _family(result.family_pvalue, result.family_resamples, level)))
@@ -57,14 +66,15 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
         outcome = "undecided"
         headline = f"The test cannot decide: {result.obstacle}."
     if outcome == "not rejected":
-        facts.append(("Caution", _caution(n_draws, level)))
+        facts.append(("Caution", _caution(n_draws, level, bool(result.samples))))
     if outcome == "rejected" and not result.findings:
-        facts.append(("Findings", "The misfit could not be traced to one place."))
+        what = "difference" if result.samples else "misfit"
+        facts.append(("Findings", f"The {what} could not be traced to one place."))
     return Verdict(
         outcome,
         headline,
         [(label, printable(text)) for label, text in facts],
-        [_line(finding, n_draws, level) for finding in result.findings[:most_findings]],
+        [_line(finding, result, level) for finding in result.findings[:most_findings]],
         max(0, len(result.findings) - most_findings),
         [printable(note) for note in result.notes],
         f"Strongest first; each p is adjusted for the whole search. {_EXPECTED[result.question]}",
@@ -136,9 +146,11 @@ def _gap(gap: float) -> str:
     )
 
 
-def _caution(n_draws: int, level: float) -> str:
+def _caution(n_draws: int, level: float, between_samples: bool) -> str:
     if n_draws and 1 / (1 + n_draws) > level:
         return f"So few draws cannot give a p-value of {level:g}; raise n_resamples."
+    if between_samples:
+        return "Not rejecting does not show equality: more data may reveal a difference."
     return "Not rejecting does not show that the model is right: more data may reveal a misfit."
 
 
@@ -152,12 +164,26 @@ def place_of(finding: "Finding") -> str:
     return printable(f"{finding.kind} ({listed})" if listed else finding.kind)
 
 
-def _line(finding: "Finding", n_draws: int, level: float) -> Line:
+def rest_of(result: "Result", sample: str) -> str:
+    """What a sample is set against."""
+    others = [name for name in result.samples if name != sample]
+    return others[0] if len(others) == 1 else "the others"
+
+
+def _line(finding: "Finding", result: "Result", level: float) -> Line:
+    n_draws, description = len(result.null_distribution), finding.description
+    observed, expected = apart(finding.observed, finding.expected)
+    if finding.sample is not None:
+        rest = rest_of(result, finding.sample)
+        description += f", higher in {finding.sample if finding.direction > 0 else rest}"
+        observed += printable(f" in {finding.sample}")
+        expected += printable(f" from {rest}") * (result.question == "difference")
     distance = f"{abs(finding.score):.1f} sd {'above' if finding.direction > 0 else 'below'}"
     return Line(
         place_of(finding),
-        printable(finding.description),
-        *apart(finding.observed, finding.expected),
+        printable(description),
+        observed,
+        expected,
         "probability zero" if finding.kind == "impossible" else distance,
         p_phrase(finding.pvalue, n_draws, level),
     )

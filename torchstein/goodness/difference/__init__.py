@@ -1,0 +1,1 @@
+"""Do several samples differ, and in what?"""

@@ -1,0 +1,74 @@
+"""The probes for samples with no model, from a rough one that is fitted to all of them at once.
+
+Nothing here knows which sample a row is from, so no choice can favour the real labels.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Generator, Tensor
+
+from torchstein._support.limits import rows_per_piece
+from torchstein._support.pieces import pieces_of
+from torchstein.data.table import Data
+from torchstein.fitting.family import family_fit
+from torchstein.model import Model, Versions
+from torchstein.models.pairwise.independent import Independent
+from torchstein.models.pairwise.ising import Ising
+from torchstein.models.pairwise.potts import Potts
+from torchstein.probes import terms
+from torchstein.probes.base import Batch, Probes
+from torchstein.probes.indicators import Indicators
+from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
+from torchstein.probes.samples import for_samples
+
+
+class _Unknown(Independent):
+    """Sites of which any pair may turn out to interact."""
+
+    def interactions(self) -> None:  # type: ignore[override]
+        return None
+
+
+def pooled_model(data: Data, generator: Generator) -> tuple[Model, list[Probes]]:
+    """A pairwise model on the strongest correlations, and the probes that it suggests."""
+    order = torch.randperm(len(data), generator=generator, device=generator.device)
+    codes = _filled(data.codes, order[:PILOT_VERSIONS], generator)
+    pilot, blank = replace(data, codes=codes), _Unknown.blank(data)
+    edges = terms.strongest_edges(Indicators(blank, codes))[
+        : rows_per_piece(16 * blank.n_states**2)
+    ]
+    family = Ising if set(blank.cardinalities) == {2} else Potts
+    model = family_fit(family.blank(pilot, edges), pilot, generator)
+    return model, for_samples(portfolio(model, Versions(codes[None], {})), model, pilot)
+
+
+def _filled(codes: Tensor, rows: Tensor, generator: Generator) -> Tensor:
+    """Some rows, with each gap filled by a random one of its column's values."""
+    chosen = codes[rows]
+    for site in (chosen < 0).any(0).nonzero()[:, 0].tolist():
+        known, gaps = codes[:, site][codes[:, site] >= 0], chosen[:, site] < 0
+        picks = torch.randint(
+            max(1, len(known)), gaps.shape, generator=generator, device=gaps.device
+        )
+        chosen[:, site] = chosen[:, site].where(~gaps, known[picks] if len(known) else 0)
+    return chosen
+
+
+def cell_sums(
+    model: Model, probes: list[Probes], codes: Tensor, cells: Tensor, n_cells: int
+) -> list[Tensor]:
+    """For each family, (probes, cells) sums over complete rows."""
+    # A batch pads every cell to the size of its largest, so cells of like size go together.
+    classes = cells.bincount(minlength=n_cells).clamp(min=32).log2().ceil()
+    order = torch.argsort(classes[cells] * n_cells + cells.double(), stable=True)
+    sums: list[Tensor] = []
+    for alike in order.split(classes[cells].unique(return_counts=True)[1].tolist()):
+        for rows in pieces_of(alike, model):
+            present, buckets = cells[rows].unique(return_inverse=True)
+            batch = Batch(model, Versions(codes[rows][None], {}), buckets, len(present))
+            parts = [family.measure(batch)[..., 0] for family in probes]
+            sums = sums or [part.new_zeros(len(part), n_cells) for part in parts]
+            for total, part in zip(sums, parts, strict=True):
+                total.index_add_(1, present, part)
+    return sums
