@@ -31,6 +31,8 @@ from .models.pairwise.k_pairwise import KPairwise as KPairwise
 from .models.pairwise.ordinal import Ordinal as Ordinal
 from .models.pairwise.potts import Potts as Potts
 from .models.rbm.model import RBM as RBM
+from .models.tilt.static import Tempered as Tempered
+from .models.tilt.static import Tilted as Tilted
 from .monitor import Monitor as Monitor
 from .monitor import StoppingRule as StoppingRule
 from .results.types import Finding as Finding

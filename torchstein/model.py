@@ -21,7 +21,7 @@ from torchstein.data.table import Data, decode, site_names
 LAW = ("logits", "all_logits", "log_odds", "log_density")
 # The hooks in which a family relies on its own form of the law.
 _SHORTCUTS = (
-    *(*LAW[1:], "log_factors", "interactions", "fast_loss", "estimators"),
+    *(*LAW[1:], "log_factors", "interactions", "fast_loss", "general_loss", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
     *("sums_out_missing", "log_z", "refill", "leap", "anneal", "sweep_work"),
 )

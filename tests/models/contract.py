@@ -25,6 +25,12 @@ from torchstein._support.randomness import make_generator
 LEVEL = FALSE_ALARM / 100
 
 
+def as_in_a_file(value):
+    if isinstance(value, dict):
+        return {key: as_in_a_file(item) for key, item in value.items()}
+    return value.clone() if torch.is_tensor(value) else json.loads(json.dumps(value))
+
+
 class Enumeration:
     """Every row of a small model, with its probability under ``log_weight``."""
 
@@ -234,10 +240,7 @@ class ModelContract:
     def test_copies_are_the_same_model(self, model, rows):
         copies = [copy.deepcopy(model)]
         if self.saved:
-            config = {
-                key: value.clone() if torch.is_tensor(value) else json.loads(json.dumps(value))
-                for key, value in model.config().items()
-            }
+            config = as_in_a_file(model.config())
             copies.append(type(model).from_config(config).to(model.device))
         for twin in copies:
             assert (twin.names, twin.states, twin.dtype) == (model.names, model.states, model.dtype)

@@ -18,7 +18,7 @@ from torchstein.files import graphical, imports
 from torchstein.files.atomic import atomic_write
 from torchstein.files.source import Source, opened
 from torchstein.model import Model
-from torchstein.models import DEFINED_BY_CODE, FAMILIES, family_named
+from torchstein.models import built_from, description
 
 FORMAT_VERSION = 1
 _TENSOR = "$tensor"
@@ -35,12 +35,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(model, Model):
         raise ValueError(f"save takes a model and then a path, not a {type(model).__name__}")
-    config, name = model.config(), type(model).__name__
-    if name.lower() not in FAMILIES or family_named(name) is not type(model):
-        raise ValueError(
-            f"{name} is defined by your code, which a model file never holds; "
-            "save its state_dict() instead"
-        )
+    described = description(model)
     for key, parameter in model.named_parameters():
         if (parameter.isnan() | parameter.isposinf()).any():
             raise ValueError(f"the parameter {key} is not finite, so the file could not be loaded")
@@ -49,8 +44,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     metadata = {
         "format": "torchstein",
         "format_version": str(FORMAT_VERSION),
-        "family": name.lower(),
-        "config": json.dumps(_pack(config, "config", tensors)),
+        "family": described["family"],
+        "config": json.dumps(_pack(described["config"], "config", tensors)),
         "recipe": json.dumps(_pack(recipe, "recipe", tensors)),
     }
     content = to_bytes(tensors, metadata | {"checksum": _checksum(metadata, tensors)})
@@ -91,9 +86,6 @@ def _load_own(source: Source) -> Model:
         tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     if metadata.pop("checksum", None) != _checksum(metadata, tensors):
         raise ValueError("it is damaged: its content does not match its checksum")
-    if metadata["family"] not in FAMILIES.keys() - DEFINED_BY_CODE:
-        raise ValueError(f"{metadata['family']!r} is not a family that a model file can hold")
-    family = family_named(metadata["family"])
 
     def unpack(text: str) -> Any:
         # Each tensor is handed out once, so that a small file cannot stand for a large model.
@@ -101,7 +93,7 @@ def _load_own(source: Source) -> Model:
             text, object_hook=lambda item: tensors.pop(item[_TENSOR]) if _TENSOR in item else item
         )
 
-    model = family.from_config(unpack(metadata["config"]))
+    model = built_from(metadata["family"], unpack(metadata["config"]))
     if (recipe := unpack(metadata["recipe"])) is not None:
         model.recipe = Recipe(**recipe)
         for field in fields(Recipe):

@@ -154,7 +154,12 @@ class ExactLoss(Loss):
 
 
 def pseudolikelihood_loss(model: Model, rows: Rows) -> Loss:
-    """The family's ``fast_loss(rows)``, unless its parameters are frozen or reparametrised."""
+    """The family's ``fast_loss(rows)``, unless its parameters are frozen or reparametrised.
+
+    A family's ``general_loss(rows)`` allows both.
+    """
+    if general := getattr(model, "general_loss", None):
+        return general(rows)
     whole = all(value.requires_grad for value in model.parameters()) and not is_parametrized(model)
     own, whole = getattr(model, "fast_loss", None), whole or model.sums_out_missing()
     return (own(rows) if own and whole else None) or Loss(model, rows)

@@ -1,7 +1,7 @@
 """Model families, one to a file."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchstein.model import Model
@@ -24,6 +24,11 @@ FAMILIES = {
 }
 #: These need code, or a network's weights, so neither a table nor a model file can give one.
 DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm"})
+#: These are built on another model, so a model file can give one, but a table cannot.
+TILTS = {
+    "tempered": ("tilt.static", "Tempered"),
+    "tilted": ("tilt.static", "Tilted"),
+}
 
 
 def family_named(name: str) -> "type[Model]":
@@ -35,5 +40,27 @@ def family_named(name: str) -> "type[Model]":
     key = name.strip().lower().replace("-", "").replace("_", "")
     if key not in FAMILIES:
         raise ValueError(f"there is no family {name!r}; the families are {', '.join(FAMILIES)}")
-    module, family = FAMILIES[key]
+    return _imported(key)
+
+
+def description(model: "Model") -> dict[str, Any]:
+    """The family's name and the ``config`` of a model that a file can hold."""
+    config, name = model.config(), type(model).__name__
+    if name.lower() not in FAMILIES | TILTS or _imported(name.lower()) is not type(model):
+        raise ValueError(
+            f"{name} is defined by your code, which a model file never holds; "
+            "save its state_dict() instead"
+        )
+    return {"family": name.lower(), "config": config}
+
+
+def built_from(family: str, config: dict[str, Any]) -> "Model":
+    """The model of this ``description``."""
+    if family not in (FAMILIES | TILTS).keys() - DEFINED_BY_CODE:
+        raise ValueError(f"{family!r} is not a family that a model file can hold")
+    return _imported(family).from_config(config)
+
+
+def _imported(key: str) -> "type[Model]":
+    module, family = (FAMILIES | TILTS)[key]
     return getattr(import_module(f"{__name__}.{module}"), family)
