@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self
+from itertools import chain, pairwise, product
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,9 +13,16 @@ from torchstein._support import graphs
 from torchstein._support.limits import check_size, rows_per_piece
 from torchstein._support.randomness import categorical, uniform
 from torchstein.data.encoding import as_data, conform
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.data.recipe import Recipe
 from torchstein.data.states import per_site
 from torchstein.data.table import Data, decode, site_names
+from torchstein.results.parameters import Estimates, table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from torchstein.fitting.errors import Training
 
 #: The hooks that state the law, each in its own form.
 LAW = ("logits", "all_logits", "log_odds", "log_density")
@@ -65,6 +72,7 @@ class Model(nn.Module, ABC):
     costly: bool = False
 
     _anchor: Tensor
+    _training: "Training | None" = None
 
     def __init__(
         self, n_sites: int, *, states: Any = (0, 1), names: Iterable[str] | None = None
@@ -128,6 +136,26 @@ class Model(nn.Module, ABC):
                 "use conditionals"
             )
         return self.conditionals(x)[..., 1]
+
+    def summary(self) -> "DataFrame":
+        """A named row for each parameter of a fit: ``estimate``, ``error``, ``low`` and ``high``.
+
+        The errors and 95% intervals allow for the method, groups, weights, missing values and rows
+        that depend on their neighbours. They take the graph as given: an edge that a lasso removed
+        has none.
+        """
+        recipe = self.recipe
+        if recipe is None or recipe.tool or recipe.parameters != parameter_fingerprint(self):
+            raise ValueError("summary needs a model that fit made, and that has not changed since")
+        if "errors" not in recipe.report:
+            if self._training is None:
+                raise ValueError(
+                    "standard errors need the training rows, which a saved model does not hold; "
+                    "call summary() after the fit and before saving, or fit again"
+                )
+            recipe.report.update(self._training.errors(self))
+        with torch.no_grad():
+            return table(self.estimates(), recipe.report["errors"], recipe.report.get("freedom"))
 
     @property
     def device(self) -> torch.device:
@@ -388,6 +416,11 @@ class Model(nn.Module, ABC):
     def penalised(self) -> list[nn.Parameter]:
         """The parameters that ``l1`` and ``l2`` act on: interactions, not fields."""
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def estimates(self) -> list[Estimates]:
+        """The parameters as ``summary`` names them. By default, by their attributes and indices."""
+        indices = ((name, p, product(*map(range, p.shape))) for name, p in self.named_parameters())
+        return [Estimates(n, p, (", ".join(map(str, i)) for i in each)) for n, p, each in indices]
 
     def estimators(self) -> Mapping[str, Callable[..., Any]]:
         """The family's own fitting methods, by name. They add to or replace the general ones.

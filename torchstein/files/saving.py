@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, fields
 from typing import Any, get_origin
 
@@ -39,6 +40,10 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     for key, parameter in model.named_parameters():
         if (parameter.isnan() | parameter.isposinf()).any():
             raise ValueError(f"the parameter {key} is not finite, so the file could not be loaded")
+    if model._training and model._training.is_quick(model):
+        # The file will hold no rows to find the errors from. Not every model has any.
+        with suppress(ValueError):
+            model.summary()
     tensors: dict[str, Tensor] = {}
     recipe = None if model.recipe is None else asdict(model.recipe)
     metadata = {

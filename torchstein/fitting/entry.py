@@ -25,6 +25,7 @@ from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
 from torchstein.data.units import checked_independent
 from torchstein.fitting import methods as estimators
+from torchstein.fitting.errors import Training
 from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
 from torchstein.model import Model
@@ -200,6 +201,7 @@ def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]
         n_rows=len(data),
         report=report | {"n_missing": data.n_missing},
     )
+    model._training = Training.of(model, data)
 
 
 @torch.no_grad()

@@ -1,10 +1,12 @@
 """A model's trainable parameters as one flat row, which is the form that minimisers take."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from torchstein._support.progress import progress
 from torchstein.model import Model
 
 
@@ -45,3 +47,16 @@ def flat_gradient(value: Tensor, model: Model, *, again: bool = False) -> Tensor
         value, list(trainable(model).values()), materialize_grads=True, retain_graph=again
     )
     return torch.cat([part.flatten() for part in parts])[None]
+
+
+def slopes(function: Callable[[Tensor], Tensor], point: Tensor, free: Tensor) -> Tensor:
+    """(free, ...) derivatives of a (1, ...) function of flat parameters, by differences.
+
+    Unlike automatic differentiation, they serve hand-written gradients and compiled code too.
+    """
+    small, origin, found = torch.finfo(point.dtype).eps ** 0.5, function(point), []
+    for place in progress(free.nonzero()[:, 0].tolist(), "Differentiating"):
+        moved = point.clone()
+        moved[0, place] += small
+        found.append((function(moved) - origin) / small)
+    return torch.cat(found)

@@ -20,6 +20,7 @@ from torchstein.models.ergm import networks, statistics
 from torchstein.models.ergm.chains import SETTLING_TIME, Chain, Phase, scattered
 from torchstein.models.ergm.fitting import DegeneracyWarning, Fit
 from torchstein.models.ergm.terms import Terms
+from torchstein.results.parameters import Estimates
 
 # Beyond this many bytes, the test's copies are dropped once they are summarised.
 _MOST_KEPT = 2**27
@@ -74,6 +75,9 @@ class ERGM(Model):
     def coefficients(self) -> dict[str, float]:
         """θ by term. ``theta`` is the same as a trainable tensor."""
         return dict(zip(self.terms.names, self.theta.tolist(), strict=True))
+
+    def estimates(self) -> list[Estimates]:
+        return [Estimates("", self.theta, self.terms.names)]
 
     def statistics(self, graphs: Any) -> dict[str, Any]:
         """g(y) by term: a number for one graph, and an array for several."""
@@ -283,6 +287,7 @@ class ERGM(Model):
         elif simulate:
             errors = np.sqrt(np.linalg.inv(estimate.information).diagonal()).tolist()
             report["standard_errors"] = dict(zip(self.terms.names, errors, strict=True))
+            report["errors"] = errors
         return report
 
     def _estimate_for_family(self, data: Data, *, generator: Generator, **penalties: Any) -> None:

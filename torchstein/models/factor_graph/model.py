@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -38,6 +39,7 @@ from torchstein.models.factor_graph.elimination import (
 )
 from torchstein.models.factor_graph.losses import BlockLoss, RowLoss
 from torchstein.models.factor_graph.tables import FactorSet, FactorTables
+from torchstein.results.parameters import Estimates
 
 # The table entries that elimination may take: in a move, and where hard zeros need it.
 MOVE_CELLS, CONSTRAINED_CELLS = 2**18, 2**22
@@ -300,6 +302,13 @@ class FactorGraph(Model):
         if self._plan and self._is_narrow():
             return RowLoss(self, rows, self.tables, self._plan)
         return BlockLoss(self, rows, self.tables, blocks, MOVE_CELLS)
+
+    def estimates(self) -> list[Estimates]:
+        def cells(scope: Sequence[int]) -> Iterable[str]:
+            values = ([f"{self.names[i]}={state}" for state in self.states[i]] for i in scope)
+            yield from map(", ".join, product(*values))
+
+        return [Estimates("factor", table, cells(scope)) for scope, table in self.factors]
 
     def penalised(self) -> list[nn.Parameter]:
         return [group.entries for group in self.tables.groups if group.order > 1]

@@ -21,6 +21,7 @@ from torchstein.models.latent.likelihood import (
     one_hot,
 )
 from torchstein.models.latent.mixture import Mixture, refuse_graph
+from torchstein.results.parameters import Estimates, by_state
 
 #: A chance of zero becomes this, since printed zeros are rounded and a fit must be able to leave.
 LEAST_CHANCE = 1e-12
@@ -100,6 +101,15 @@ class LatentClass(Mixture):
     def probabilities(self) -> Tensor:
         """(classes, d, q): each state's chance in each class, padded with zeros."""
         return self._own_components()[1].exp().masked_fill(self.padding, 0).mT
+
+    def estimates(self) -> list[Estimates]:
+        classes, first = [f"class {k}" for k in range(self.n_classes)], int(self.n_states == 2)
+        cells = list(by_state(self.names, self.states, range(first, self.n_states)))
+        chances = self.probabilities.masked_fill(self.padding.T, torch.nan)[..., first:]
+        return [
+            Estimates("share", self.shares, classes),
+            Estimates("probability", chances, (f"{c} | {k}" for k in classes for c in cells)),
+        ]
 
     def components(self, parts: Parts) -> tuple[Tensor, Tensor]:
         logits = pad(parts["fields"].mT, (0, 0, 1, 0)).masked_fill(self.padding, -torch.inf)

@@ -18,6 +18,7 @@ from torchstein.fitting.losses import Rows
 from torchstein.fitting.optimisation import Metric
 from torchstein.models.latent.likelihood import BlockMetric, MarginalLoss, Parts, frequencies
 from torchstein.models.latent.mixture import Mixture, refuse_graph
+from torchstein.results.parameters import Estimates, by_state
 
 #: The trait's grid reaches this many standard deviations to each side.
 REACH = 6
@@ -184,6 +185,13 @@ class LatentTrait(Mixture):
         """Let the trait rise with most items."""
         if self.slopes.tanh().sum() < 0:
             self.slopes.data.neg_()
+
+    def estimates(self) -> list[Estimates]:
+        steps = by_state(self.names, self.states, range(1, self.n_states), "≥")
+        return [
+            Estimates("slope", self.slopes, [""] if self.equal_slopes else self.names),
+            Estimates("intercept", self.intercepts, self.names if self.n_states == 2 else steps),
+        ]
 
     def fast_loss(self, rows: Rows) -> MarginalLoss:
         return _TraitLoss(self, rows)

@@ -14,6 +14,7 @@ from torchstein._support.randomness import draw_seed
 from torchstein.data.table import Data
 from torchstein.model import Model
 from torchstein.models.views import Readable
+from torchstein.results.parameters import Estimates
 
 # A dense matrix of couplings has at most this many rows, one for each state of each site.
 MAX_DENSE_STATES = 16_384
@@ -118,6 +119,14 @@ class Pairwise(Model):
 
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights]
+
+    def estimates(self) -> list[Estimates]:
+        return [self._coupling_estimates(), Estimates("field", self.fields, self.names)]
+
+    def _coupling_estimates(self) -> Estimates:
+        names, edges = self.names, map(Tensor.tolist, [self.edges])
+        pairs = (f"{names[i]}, {names[j]}" for every in edges for i, j in every)
+        return Estimates("coupling", self.weights, pairs)
 
     def allowed_edges(self) -> tuple[Tensor, Tensor]:
         used = self.weights.detach() != 0

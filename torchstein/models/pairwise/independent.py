@@ -15,6 +15,7 @@ from torchstein.fitting.table_losses import FrequencyLoss
 from torchstein.model import Model
 from torchstein.models.padding import padded_fields
 from torchstein.models.views import Readable
+from torchstein.results.parameters import Estimates, by_state
 
 
 class Independent(Model):
@@ -79,6 +80,12 @@ class Independent(Model):
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
         return self.draw(len(codes), generator).to(codes.dtype)
+
+    def estimates(self) -> list[Estimates]:
+        if self.fields.ndim == 1:
+            return [Estimates("field", self.fields, self.names)]
+        labels = by_state(self.names, self.states, range(self.n_states))
+        return [Estimates("field", self._table(), labels)]
 
     def penalised(self) -> list[nn.Parameter]:
         return []

@@ -16,6 +16,7 @@ from torchstein.model import Model
 from torchstein.models.pairwise.base import Pairwise, single
 from torchstein.models.pairwise.ising import MAX_DENSE_SITES, Ising
 from torchstein.models.views import derived
+from torchstein.results.parameters import Estimates
 
 
 class KPairwise(Ising):
@@ -94,6 +95,10 @@ class KPairwise(Ising):
     def jump(self, codes: Tensor, generator: Generator) -> Tensor:
         """Flip all spins, by Barker's rule."""
         return Model.jump(self, codes, generator)
+
+    def estimates(self) -> list[Estimates]:
+        counts = range(1, self.n_sites + 1)
+        return [*super().estimates(), Estimates("potential", self._potential()[1:], counts)]
 
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights, self.bends]

@@ -19,6 +19,7 @@ from torchstein.models.padding import padded_fields
 from torchstein.models.pairwise.base import Pairwise, allowed_pairs
 from torchstein.models.pairwise.ising import Ising
 from torchstein.models.views import derived
+from torchstein.results.parameters import Estimates, by_state
 
 
 class Ordinal(Pairwise):
@@ -122,6 +123,10 @@ class Ordinal(Pairwise):
 
     def fast_loss(self, rows: Rows) -> Loss | None:
         return _OrdinalLoss(self, rows, self.edges) if self._is_dense() else None
+
+    def estimates(self) -> list[Estimates]:
+        labels = by_state(self.names, self.states, range(1, self.n_states))
+        return [self._coupling_estimates(), Estimates("threshold", self._table()[:, 1:], labels)]
 
     def absorbed_probes(self) -> frozenset[str]:
         """One coupling cannot absorb the probes of every pair of states."""

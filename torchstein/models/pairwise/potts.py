@@ -16,6 +16,7 @@ from torchstein.fitting.table_losses import TableLoss
 from torchstein.models.padding import padded_fields
 from torchstein.models.pairwise.base import Pairwise, allowed_pairs, check_symmetry, checked_edges
 from torchstein.models.views import derived
+from torchstein.results.parameters import Estimates, by_state
 
 # Up to this many states, a product with one-hot rows is faster than adding up table rows.
 _FEW_STATES = 8
@@ -104,6 +105,21 @@ class Potts(Pairwise):
     def log_factors(self) -> list[tuple[Tensor, Tensor]] | None:
         sites = torch.arange(self.n_sites, device=self.device)[:, None]
         return [(sites, self._padded_fields().double()), (self.edges, self.weights.double())]
+
+    def estimates(self) -> list[Estimates]:
+        q, (first, second) = self.n_states, self.edges.T
+        lacking = self.padding[first, :, None] | self.padding[second, None, :]
+        cells = list(by_state(self.names, self.states, range(q)))
+        pairs = (
+            f"{one}, {other}"
+            for i, j in map(Tensor.tolist, self.edges)
+            for one in cells[i * q : i * q + q]
+            for other in cells[j * q : j * q + q]
+        )
+        return [
+            Estimates("coupling", self.weights.masked_fill(lacking, torch.nan), pairs),
+            Estimates("field", self._padded_fields(), cells),
+        ]
 
     def _kernel(self) -> tuple[Callable[..., Tensor], Tensor]:
         from torchstein._compiled.potts import sweep

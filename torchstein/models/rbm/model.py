@@ -19,6 +19,7 @@ from torchstein.data.table import Data
 from torchstein.fitting.losses import Loss, Rows
 from torchstein.models.rbm.fitting import Machine, RBMLoss, persistent_contrastive_divergence
 from torchstein.models.views import Readable
+from torchstein.results.parameters import Estimates
 
 # Block Gibbs steps in one of the test's moves.
 MOVE_STEPS = 4
@@ -221,6 +222,14 @@ class RBM(Machine):
         means = ((data.codes == 1).sum(0) + 0.5) / ((data.codes >= 0).sum(0) + 1)
         visible_bias = means.logit() - weights.sum(1) / 2
         return cls(weights, visible_bias, -means @ weights, names=data.names, states=data.states)
+
+    def estimates(self) -> list[Estimates]:
+        units = [self.summary_name("hidden", k) for k in range(self.n_hidden)]
+        return [
+            Estimates("weight", self.weights, (f"{a}, {b}" for a in self.names for b in units)),
+            Estimates("visible_bias", self.visible_bias, self.names),
+            Estimates("hidden_bias", self.hidden_bias, units),
+        ]
 
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights]
