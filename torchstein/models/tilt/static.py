@@ -17,6 +17,7 @@ from torchstein.model import Model
 from torchstein.models.tilt.base import Tilt
 from torchstein.models.tilt.folding import folded
 from torchstein.models.views import Readable
+from torchstein.results.parameters import Estimates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,6 +138,9 @@ class Tempered(StaticTilt):
 
     def _betas(self, codes: Tensor, beta: Tensor | None) -> Tensor:
         return (self.beta.detach() * (1 if beta is None else beta)).expand(len(codes))
+
+    def estimates(self) -> list[Estimates]:
+        return [Estimates("beta", self.beta, [""])]
 
     def absorbed_probes(self) -> frozenset[str]:
         return frozenset({"scale"})
@@ -272,6 +276,13 @@ class Tilted(StaticTilt):
                 tables = tables[..., None] * factor.view(-1, *[1] * axis, q)
             factors = [*factors, (members // q, tables)]
         return factors
+
+    def estimates(self) -> list[Estimates]:
+        terms = (
+            ", ".join(f"{self.names[i]}={self.states[i][k]}" for i, k in zip(*term, strict=True))
+            for term in zip(self.sites, self.codes, strict=True)
+        )
+        return [*self.base.estimates(), Estimates("term", self.sizes, terms)]
 
     def penalised(self) -> list[nn.Parameter]:
         return [*super().penalised(), self.sizes]
