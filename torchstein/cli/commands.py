@@ -26,6 +26,7 @@ from torchstein.cli.options import (
     with_groups,
 )
 from torchstein.cli.paths import check_files
+from torchstein.cli.samples import read_samples
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -179,6 +180,40 @@ def compare(
     comparison = ts.compare(candidates, rows, n_folds=n_folds, refit=refit, rng=seed)
     show(comparison, as_json)
     _write_report(comparison, rows, report, f"Which model fits {data.name} best?", command)
+
+
+@app.command()
+@plain_errors()
+@with_groups
+def difference(
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA...", help="A file for each sample, or one for all."),
+    ],
+    *,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="In one file, each row's sample.")
+    ] = None,
+    paired: Annotated[
+        bool, typer.Option("--paired", help="The same subjects are in every sample.")
+    ] = False,
+    n_resamples: Annotated[int | None, typer.Option(metavar="N", min=1, help="Draws.")] = None,
+    independent: Independent = False,
+    seed: Seed = None,
+    as_json: Json = False,
+    report: Report = None,
+    device: Device = "cpu",
+    reading: Reading,
+) -> None:
+    """Test whether samples differ, and say which has more of what."""
+    if paired and reading.groups is not None and by is None:
+        raise ValueError("to pair rows by --groups, put the samples in one file and give --by")
+    check_files(data, report)
+    seed, command = _repeatable(seed)
+    samples, rows = read_samples(data, by, reading, device, independent)
+    result = ts.difference_test(**samples, paired=paired, n_resamples=n_resamples, rng=seed)
+    show(result, as_json)
+    _write_report(result, rows, report, f"Do {' and '.join(result.samples)} differ?", command)
 
 
 @app.command()

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def trial(run):
+    """Subjects before and after, in one file with the second visits in reverse, and in two."""
+    rng = np.random.default_rng(0)
+    before = pd.DataFrame(rng.integers(0, 2, (200, 3)), columns=list("abc"))
+    after = before.assign(b=before.b | (rng.random(200) < 0.2), c=rng.integers(0, 2, 200))
+    visits = [before.assign(visit="before"), after[::-1].assign(visit="after")]
+    pd.concat(visits).to_csv("trial.csv", index_label="subject")
+    before.to_csv("before.csv", index=False)
+    after[list("cab")].to_csv("after.csv", index=False)
+    return run
+
+
+def test_files_or_a_column_give_the_samples(trial):
+    apart = trial.json("difference", "after.csv", "before.csv", "--paired", "--seed", 0)
+    within = trial.json("difference", "trial.csv", "--by", "visit", "--paired", "--seed", 0)
+    for result in (apart, within):
+        first = result["findings"][0]
+        assert (result["samples"], result["route"]) == (["after", "before"], "permutation")
+        assert (first["names"], first["sample"], first["direction"]) == (["b"], "after", 1)
+
+
+def test_the_report_names_the_samples(trial):
+    trial("difference", "before.csv", "after.csv", "--report", "page.html")
+    assert "Do before and after differ?" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_refusals_speak_of_flags(trial):
+    assert "--by COLUMN" in trial.error("difference", "trial.csv")
+    assert "--by names the column 'arm'" in trial.error("difference", "trial.csv", "--by", "arm")
+    assert "given twice" in trial.error("difference", "after.csv", "after.csv")
+    assert "has the column" in trial.error("difference", "after.csv", "lsat.csv")
