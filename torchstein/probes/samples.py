@@ -46,8 +46,11 @@ class Outlying(UnusualRows):
         self.centre = float(pilot_density.mean())
 
     def values(self, batch: Batch) -> Tensor:
-        distance = (finite_density(batch) - self.centre).abs() / self.spread
-        return torch.stack([distance.square(), (distance - UNUSUAL).relu().clamp(max=3)], 2)
+        score = (finite_density(batch) - self.centre) / self.spread
+        return torch.stack([score.square(), (-score - UNUSUAL).clamp(0, 3)], 2)
+
+    def label(self, index: int) -> Label:
+        return Label("spread", ("spread in how typical rows are", "excess of unusual rows")[index])
 
 
 class Ranks(Probes):

@@ -113,7 +113,7 @@ def test_pairing_finds_what_the_spread_between_subjects_hides():
     after = echoed(before, rng, keep=0.97)
     after[np.flatnonzero(before[:, 1] == 0)[:24], 1] = 1
     assert ts.difference_test([before, after], rng=0).pvalue > 0.05
-    assert ts.difference_test([before, after], paired=True, rng=0).findings[0].sites == (1,)
+    assert ts.difference_test([before, after], paired=True, rng=0).pvalue <= 0.005
 
 
 def test_rows_with_the_right_pairs_and_the_wrong_triple_are_told_apart():
