@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -20,7 +21,8 @@ from torchstein.data.units import Units, checked_independent
 from torchstein.fitting.entry import fit, repeat_fit
 from torchstein.fitting.family import family_fit
 from torchstein.fitting.overlap import overlaps_training
-from torchstein.fitting.scoring import PairedLosses, deal_folds, held_out_losses
+from torchstein.fitting.scoring import PairedLosses, deal_folds
+from torchstein.likelihood.scores import LOSSES, LossName, Scores, checked_loss, scores
 from torchstein.model import Model
 from torchstein.models import family_named
 from torchstein.results.types import LEVEL
@@ -37,14 +39,15 @@ class Comparison:
     """Candidates ranked by their loss on rows that they were not fitted to.
 
     Attributes:
-        table: A row for each candidate, best first. ``loss`` is −Σ_i log μ_i(x_i | rest) per
-            row, in nats. ``behind`` is its excess over the best, with a standard ``error`` and a
+        table: A row for each candidate, best first. ``loss`` is the mean loss of a row,
+            in nats. ``behind`` is its excess over the best, with a standard ``error`` and a
             ``pvalue``. ``scored`` says "as given" or "cross-validated".
         best: The name of the candidate with the least loss.
         pvalue: For the hypothesis that some other candidate is really at least as good.
         n_rows: The number of rows.
         n_units: The number of independent units among them: rows, groups or blocks.
         notes: What was done to the rows and the candidates, in sentences.
+        loss: "pseudolikelihood" for −Σ_i log μ_i(x_i | rest), or "likelihood" for −log μ(x).
     """
 
     table: "pd.DataFrame"
@@ -53,6 +56,7 @@ class Comparison:
     n_rows: int
     n_units: int
     notes: tuple[str, ...] = ()
+    loss: LossName = "pseudolikelihood"
 
     @property
     def significant(self) -> bool:
@@ -115,6 +119,7 @@ def compare(
     candidates: Mapping[str, Candidate] | Sequence[Candidate],
     data: Any,
     *,
+    loss: LossName = "pseudolikelihood",
     sites: Iterable[int | str] | slice | None = None,
     groups: Any = None,
     weights: Any = None,
@@ -133,6 +138,8 @@ def compare(
     Args:
         candidates: Two or more models, classes or names of families, in a list or by name.
         data: (rows, sites). Missing values are summed out.
+        loss: "likelihood" ranks by −log μ(x) instead, which also judges the weights of modes.
+            A note says so if the other loss would clearly rank two candidates the other way.
         sites: The columns to score, by name or index. The others then serve as covariates.
         groups: For each row, its independent unit. Without them, serial dependence is looked for
             and the rows are cut into blocks. No fold splits a group or a block.
@@ -151,7 +158,7 @@ def compare(
     """
     import pandas as pd
 
-    n_folds = check_count(n_folds, "n_folds", 2)
+    n_folds, loss = check_count(n_folds, "n_folds", 2), checked_loss(loss)
     named = _by_name(candidates)
     models = [candidate for candidate in named.values() if isinstance(candidate, Model)]
     values = data.codes if isinstance(data, Data) else data
@@ -176,22 +183,34 @@ def compare(
     dealt = torch.arange(rows.n_sites, device=units.device) if by_site else units
     folds = deal_folds(dealt, min(n_folds, int(dealt.max()) + 1), generator)
     scored = None if sites is None else [rows.names[site] for site in rows.positions(sites)]
-    losses = [
-        _score(entry, folds, by_site, _scored_sites(entry.data, rows, scored), generator)
+    each = [
+        _score(entry, folds, by_site, _scored_sites(entry.data, rows, scored), loss, generator)
         for entry in progress(entries.values(), "Comparing")
     ]
-    paired = PairedLosses.of(torch.stack(losses), units, rows.weights, crossed, bool(found.serial))
+    losses = torch.stack([one.losses for one in each], 1)
+    noise = losses.new_tensor([[0.0] * len(each), [one.error for one in each]])
+
+    def pair(name: LossName, picks: list[int]) -> PairedLosses:
+        k, flags = LOSSES.index(name), [crossed[pick] for pick in picks]
+        return PairedLosses.of(
+            losses[k, picks], units, rows.weights, flags, bool(found.serial), noise[k, picks]
+        )
+
+    paired = pair(loss, list(range(len(each))))
     table = pd.DataFrame(paired._asdict(), index=pd.Index(list(entries), name="model"))
     table["scored"] = ["cross-validated" if flag else "as given" for flag in crossed]
     table = table.sort_values("loss", kind="stable")
-    notes = _notes(rows, found, n_units, int(folds.max()) + 1 if any(crossed) else 0)
+    notes = _notes(loss, rows, found, n_units, int(folds.max()) + 1 if any(crossed) else 0)
     if by_site and any(crossed):
         notes.append("With one row, each fold is a set of sites that the fit saw as missing.")
     if scored:
         notes.append(f"Only {count(len(scored), 'site')} counted: {printable(show(scored))}.")
     notes += [entry.note for entry in entries.values() if entry.note]
+    if noise[LOSSES.index(loss)].any():
+        notes.append("Annealing estimated some likelihoods, and the errors allow for that.")
+    notes += _disagreement(list(entries), paired.loss.argsort().tolist(), loss, pair)
     pvalue = float(table["pvalue"].iloc[1:].max())
-    return Comparison(table, table.index[0], pvalue, len(rows), n_units, tuple(notes))
+    return Comparison(table, table.index[0], pvalue, len(rows), n_units, tuple(notes), loss)
 
 
 def _by_name(candidates: Any) -> dict[str, Candidate]:
@@ -280,28 +299,55 @@ def _scored_sites(data: Data, first: Data, names: list[str] | None) -> Tensor | 
 
 
 def _score(
-    entry: _Entry, folds: Tensor, by_site: bool, sites: Tensor | None, generator: Generator
-) -> Tensor:
+    entry: _Entry,
+    folds: Tensor,
+    by_site: bool,
+    sites: Tensor | None,
+    loss: LossName,
+    generator: Generator,
+) -> Scores:
     data, codes = entry.data, entry.data.codes
     if entry.refit is None:
         assert entry.model is not None
-        return held_out_losses(entry.model, codes, generator, sites)
-    losses = codes.new_zeros(len(codes), dtype=torch.float64)
+        return scores(entry.model, data, sites, loss, generator)
+    losses, errors = codes.new_zeros(2, len(codes), dtype=torch.float64), []
     for fold in progress(range(int(folds.max()) + 1), "Cross-validating"):
         held = folds == fold
         if by_site:
             model = entry.refit(replace(data, codes=codes.masked_fill(held, MISSING)))
             hidden = held.nonzero()[:, 0] if sites is None else sites[held[sites]]
-            losses += held_out_losses(model, codes, generator, hidden)
+            part, error = scores(model, data, hidden, loss, generator)
+            losses += part
         else:
             model = entry.refit(data.take(~held))
-            losses[held] = held_out_losses(model, codes[held], generator, sites)
-    return losses
+            losses[:, held], error = scores(model, data.take(held), sites, loss, generator)
+        errors.append(error)
+    return Scores(losses, sum(errors) / (1 if by_site else len(errors)))
 
 
-def _notes(data: Data, units: Units, n_units: int, n_folds: int) -> list[str]:
+def _disagreement(
+    names: list[str],
+    order: list[int],
+    loss: LossName,
+    pair: Callable[[LossName, list[int]], PairedLosses],
+) -> list[str]:
+    """A note on the first two candidates that the other loss clearly ranks the other way."""
+    (other,) = set(LOSSES) - {loss}
+    for ahead, behind in combinations(order, 2):
+        found = pair(other, [ahead, behind])
+        if found.behind[0] > 0 and found.pvalue[0] <= LEVEL:
+            return [
+                f"The two losses disagree: by the {other}, {printable(names[behind])} is ahead of "
+                f"{printable(names[ahead])}, by {found.behind[0]:.3g} nats a row. The likelihood "
+                "judges the rows that a model generates, and the pseudolikelihood how it predicts "
+                "one site from the rest."
+            ]
+    return []
+
+
+def _notes(loss: LossName, data: Data, units: Units, n_units: int, n_folds: int) -> list[str]:
     rows = count(len(data), "row" if data.weights is None else "weighted row")
-    notes = [f"The loss is the negative log pseudolikelihood per row, in nats, over {rows}."]
+    notes = [f"The loss is the negative log {loss} per row, in nats, over {rows}."]
     if n_folds:
         notes.append(f"Cross-validation used {n_folds} folds.")
     if n_units < len(data):

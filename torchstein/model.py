@@ -377,6 +377,12 @@ class Model(nn.Module, ABC):
                 return self.move(rows, generator)
             return self.jump(self.move(self.jump(rows, generator), generator), generator)
 
+        return self.versions_by(move, codes, n_copies)
+
+    def versions_by(
+        self, move: Callable[[Tensor], Tensor], codes: Tensor, n_copies: int
+    ) -> Versions:
+        """``versions`` by any reversible move."""
         rows = torch.cat([codes, move(move(codes).repeat(n_copies, 1))])
         shape = (n_copies + 1, len(codes))
         summaries = {

@@ -4,8 +4,10 @@ import math
 import pytest
 import torch
 from torch.nn.functional import softplus
+from typer.testing import CliRunner
 
 import torchstein as ts
+from torchstein.cli.commands import app
 from torchstein.exact import enumeration
 from torchstein.likelihood import sums
 
@@ -159,3 +161,53 @@ def test_bad_options_are_refused():
         ts.log_likelihood(glass(3), [[1, 1, 1]], tolerance=0)
     with pytest.raises(ValueError, match="fit the family first"):
         ts.log_likelihood(ts.Ising, [[1, 1, 1]])
+
+
+def two_modes(coupling, field):
+    return ts.Ising(coupling * (1 - torch.eye(10)), torch.full((10,), field))
+
+
+def test_a_comparison_ranks_by_either_loss_and_says_when_they_disagree(device):
+    rows = ts.exact.sample(two_modes(0.3, 0.0), 3000, rng=0)
+    rows = rows * rows.sum(1, keepdim=True).sign().add(0.5).sign()
+    candidates = {
+        "wrong mode": two_modes(0.33, -0.2).to(device),
+        "no couplings": ts.Independent(torch.full((10,), 1.0)).to(device),
+    }
+    default = ts.compare(candidates, rows, rng=0)
+    whole = ts.compare(candidates, rows, loss="likelihood", rng=0)
+    assert (default.best, whole.best) == ("wrong mode", "no couplings")
+    assert "by the likelihood, no couplings is ahead" in default.notes[-1]
+    assert "by the pseudolikelihood, wrong mode is ahead" in whole.notes[-1]
+    for name, model in candidates.items():
+        assert whole.table.loss[name] == pytest.approx(-ts.log_likelihood(model, rows).value)
+    agreed = ts.compare(["ising", "independent"], ts.exact.sample(glass(5), 300, rng=0), rng=0)
+    assert not any("disagree" in note for note in agreed.notes)
+
+
+def test_a_comparison_of_some_sites_conditions_on_the_others():
+    candidates = {"a": glass(5), "b": glass(5, 0.1)}
+    rows = ts.exact.sample(glass(5), 100, rng=0)
+    result = ts.compare(candidates, rows, loss="likelihood", sites=[0, 1], rng=0)
+    hidden = rows.index_fill(1, torch.tensor([0, 1]), torch.nan)
+    expected = by_brute_force(glass(5), hidden) - by_brute_force(glass(5), rows)
+    assert result.table.loss["a"] == pytest.approx(float(expected.mean()), abs=1e-5)
+    with pytest.raises(ValueError, match="loss must be"):
+        ts.compare(candidates, rows, loss="squares")
+
+
+def test_the_error_of_annealing_makes_no_lead():
+    model = glass(40, 0.1)
+    rows = ts.sample(model, 200, rng=0)
+    results = [
+        ts.compare({"a": model, "b": model}, rows, loss="likelihood", rng=k) for k in range(3)
+    ]
+    assert all(result.table.behind.max() > 0 and not result.significant for result in results)
+
+
+def test_the_command_prints_it(tmp_path):
+    ts.save(glass(3), tmp_path / "model.safetensors")
+    (tmp_path / "rows.csv").write_text("1,1,-1\n-1,1,1\n")
+    words = [str(tmp_path / "rows.csv"), "--model", str(tmp_path / "model.safetensors"), "--json"]
+    printed = json.loads(CliRunner().invoke(app, ["likelihood", *words]).stdout)
+    assert printed == ts.log_likelihood(glass(3), [[1, 1, -1], [-1, 1, 1]]).to_dict()

@@ -5,7 +5,7 @@ from scipy.stats import chi2
 import torchstein as ts
 from torchstein._support.randomness import make_generator
 from torchstein.exact.enumeration import strides
-from torchstein.sampling.moves import Around, Exchange, Repeated, Short, TemperedTransition
+from torchstein.sampling.moves import Around, Exchange, Jump, Repeated, Short, TemperedTransition
 
 
 def normal(*shape):
@@ -39,7 +39,7 @@ TEMPERED = TemperedTransition((0.0, 0.2, 0.6, 0.8, 1.0))
 MOVES = {
     "exchange": Exchange(3),
     "tempered": TEMPERED,
-    "nested": Repeated(Around(Exchange(1), Short(leaps=True)), 2),
+    "nested": Repeated(Around(Exchange(1), Around(Jump(), Short(leaps=True))), 2),
 }
 
 
@@ -81,3 +81,13 @@ def test_long_runs_of_a_k_pairwise_model_respect_its_potential():
     model = ts.KPairwise(0.8 * (1 - torch.eye(8)), potential=[30, 20, 10, 0, 0, 0, 0, 0, 0])
     low = torch.zeros(200, 8, dtype=torch.int8)
     assert model.advance(low, 64, make_generator(0, "moves")).float().mean() < 0.01
+
+
+def test_sampling_crosses_a_conserved_sum():
+    def ring(x):
+        return (-0.5 * x * x.roll(1, 1)).sum(1).masked_fill(x.sum(1) != 0, torch.inf)
+
+    model = ts.EnergyModel(ring, 8, states=(-1, 1))
+    chances, energies = ts.exact.probabilities(model), ring(model.decode(ts.exact.states(model)))
+    drawn = ring(ts.sample(model, 1000, rng=0))
+    assert abs(drawn.mean() - chances @ energies.nan_to_num(posinf=0).double()) < drawn.std() / 8

@@ -40,6 +40,26 @@ def sweep(
     return result.to(codes.dtype)
 
 
+def anneal(
+    codes: Tensor,
+    edges: np.ndarray,
+    weights: np.ndarray,
+    fields: np.ndarray,
+    order: np.ndarray,
+    betas: np.ndarray,
+    seed: int,
+    free: np.ndarray,
+) -> tuple[Tensor, Tensor]:
+    """``Model.anneal`` in one call, which follows each row's density from flip to flip."""
+    result = codes.to(torch.int8, copy=True, memory_format=torch.contiguous_format)
+    graph, totals = _binary_form(edges, weights, fields), np.zeros(len(codes))
+    work = len(codes) * len(order) * len(betas) * (8 + len(graph[1]) / len(fields) / 4)
+    arguments = (result.numpy(), *graph, order, betas, seed, np.ascontiguousarray(free.T), totals)
+    in_threads(_anneal, -(-len(codes) // LANES), work, *arguments)
+    start = log_density(codes, edges, weights, fields).double()
+    return result.to(codes.dtype), torch.from_numpy(totals) + start * (betas[-1] - betas[0])
+
+
 def log_density(
     codes: Tensor, edges: np.ndarray, weights: np.ndarray, fields: np.ndarray
 ) -> Tensor:
@@ -140,6 +160,44 @@ def _sweep(
                 for lane in range(n_lanes):
                     tilt = (pull[lane] + intercept) * coldness[lane]
                     block[site, lane] = bernoulli(tilt, next_uniform(streams, lane))
+        carry_out(block, first_row, n_lanes, codes)
+
+
+@compiled
+def _anneal(
+    first_block: int,
+    last_block: int,
+    codes: np.ndarray,
+    starts: np.ndarray,
+    sources: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    order: np.ndarray,
+    betas: np.ndarray,
+    seed: int,
+    free: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    pull, block = _workspace(codes.shape[1])
+    gains, every = np.empty(LANES, float32), np.ones(LANES, np.bool_)
+    for first_row in range(first_block * LANES, last_block * LANES, LANES):
+        n_lanes, streams = min(LANES, len(codes) - first_row), seeded_streams(seed, first_row)
+        carry_in(codes, first_row, n_lanes, block)
+        for beta in betas[1:-1]:
+            gains.fill(0)
+            for site in order:
+                mix_rows(pull, block, sources, slopes, starts[site], starts[site + 1])
+                intercept, spins = intercepts[site], block[site]
+                loose = free[site, first_row:] if len(free) else every
+                for lane in range(n_lanes):
+                    odds = pull[lane] + intercept
+                    drawn = float32(bernoulli(odds * float32(beta), next_uniform(streams, lane)))
+                    change = (drawn - spins[lane]) * float32(loose[lane])
+                    spins[lane] += change
+                    gains[lane] += change * odds
+            # A change of density counts in every later step of β.
+            for lane in range(n_lanes):
+                totals[first_row + lane] += gains[lane] * (betas[-1] - beta)
         carry_out(block, first_row, n_lanes, codes)
 
 

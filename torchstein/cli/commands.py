@@ -153,6 +153,9 @@ def compare(
     models: Annotated[
         list[Path] | None, typer.Option("--model", metavar="FILE", help="A saved model. Repeat.")
     ] = None,
+    loss: Annotated[
+        str, typer.Option(metavar="NAME", help="pseudolikelihood or likelihood.")
+    ] = "pseudolikelihood",
     n_folds: Annotated[int, typer.Option(metavar="N", min=2, help="Cross-validation folds.")] = 5,
     refit: Annotated[
         bool | None,
@@ -167,6 +170,8 @@ def compare(
     fitting: Fitting,
 ) -> None:
     """Rank models on rows that they were not fitted to."""
+    from torchstein.likelihood.scores import checked_loss
+
     families, models = families or [], models or []
     names = [*families, *map(str, models)]
     if len(set(names)) < max(2, len(names)):
@@ -177,7 +182,9 @@ def compare(
     rows = work.read(data, reading, device, independent)
     saved = {str(path): ts.load(path).to(device) for path in models}
     candidates = work.fit_each(families, rows, fitting, seed) | saved
-    comparison = ts.compare(candidates, rows, n_folds=n_folds, refit=refit, rng=seed)
+    comparison = ts.compare(
+        candidates, rows, loss=checked_loss(loss), n_folds=n_folds, refit=refit, rng=seed
+    )
     show(comparison, as_json)
     _write_report(comparison, rows, report, f"Which model fits {data.name} best?", command)
 

@@ -94,10 +94,12 @@ class PairedLosses(NamedTuple):
         weights: Tensor | None,
         crossed: Sequence[bool],
         in_order: bool = False,
+        noise: Tensor | None = None,
     ) -> Self:
         """From (candidates, rows) losses, some of which were ``crossed`` by cross-validation.
 
         Units that are ``in_order`` are blocks, and the errors widen where neighbours are alike.
+        ``noise`` is a further standard error in each candidate's mean.
         """
         from scipy.special import stdtr
 
@@ -118,6 +120,8 @@ class PairedLosses(NamedTuple):
         )
         wider = sums.new_tensor([widening(row) if in_order else 1 for row in sums])
         error = (wider * doubled * sums.square().sum(1) * n / max(n - 1, 1)).sqrt()
+        if noise is not None:
+            error = error.hypot(noise.hypot(noise[best])).index_fill(0, mean.argmin(), 0)
         score = torch.where(behind > ROUNDING * mean[best], behind / error, 0).cpu().numpy()
         pvalue = (
             2 * stdtr(np.maximum((n - 1) / wider.cpu().numpy() ** 2, 1), -score)

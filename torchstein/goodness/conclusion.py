@@ -6,39 +6,47 @@ from dataclasses import replace
 from torch import Generator
 
 from torchstein.data.table import are_named
-from torchstein.goodness import combination
+from torchstein.goodness import combination, reach
 from torchstein.goodness.diagnosis import NO_DIAGNOSIS, diagnose
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.effect import effect_size
 from torchstein.goodness.findings import findings, score_maps
 from torchstein.goodness.plan import Plan
-from torchstein.goodness.sizes import described
+from torchstein.goodness.sizes import described, model_rows, with_own_means
+from torchstein.goodness.tails import parities
+from torchstein.goodness.tails.crossings import Crossings
 from torchstein.results.types import LEVEL, Finding, Result
+
+FROM_COPIES = (
+    "Rows could not be drawn from this model, so the expected values are those of the data's "
+    "copies, and can understate the misfit."
+)
 
 
 def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
     """The verdict. A p-value from a tail bound leaves the bootstrap's own statistic as it is."""
     model, rows, tally = draws.model, draws.rows, draws.rows.tally
     ranked, bounded = combination.pvalue(draws.statistics), _bounded(plan, draws)
-    pvalue = min([ranked, *(finding.pvalue for finding in bounded)])
     plan = replace(plan, refuted=bool(tally and tally.outliers.n_impossible))
-    obstacle = (
-        None if plan.refuted else plan.obstacle or (draws.obstacle if pvalue > LEVEL else None)
-    )
+    plan = replace(plan, obstacle=plan.obstacle or (None if rows.mixed else reach.UNMIXED))
+    crossed = reach.crossings(plan, rows, generator)
+    pvalue = min([ranked, *(finding.pvalue for finding in bounded)])
+    pvalue = min(pvalue, _on_grid(crossed.pvalue(), draws)) if crossed else pvalue
+    obstacle = None if plan.refuted else plan.obstacle
+    if pvalue > LEVEL and not plan.refuted:
+        obstacle = obstacle or draws.obstacle or reach.obstacle(plan, rows, generator)
     rejected, scored = pvalue <= LEVEL and not obstacle, () if obstacle else draws.scored
     # Whatever else was found may only be the work of the impossible rows.
-    found = bounded[:1] if plan.refuted else []
+    found, caveat = bounded[:1] if plan.refuted else [], None
     if rejected and not plan.refuted:
-        if scored and plan.question.word == "family":
-            scored = described(model, scored, rows, generator)
-        found = _in_order(findings(scored) if scored else [], bounded)
+        found, caveat = _explained(plan, draws, bounded, crossed, generator)
     names = rows.data.names if model.tabular() and not are_named(model.names) else model.names
     site_scores, pair_scores = score_maps(model, scored)
     size, error = effect_size(tally) if tally else (None, None)
     diagnosis = NO_DIAGNOSIS
     if not (obstacle or plan.question.samples):
         diagnosis = diagnose(model, rows, generator, rejected=rejected)
-    notes = [*plan.question.notes, *rows.notes, rows.units.note]
+    notes = [*plan.question.notes, *rows.notes, rows.units.note, caveat]
     if rows.n_missing:
         source = "the fitted family" if plan.question.family else "the model"
         source = "a fit to all samples" if plan.question.samples else source
@@ -72,13 +80,45 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
 
 def _bounded(plan: Plan, draws: Draws) -> list[Finding]:
     """Findings from tail bounds, which need independent rows unless a row is impossible."""
-    tally, n_draws = draws.rows.tally, len(draws.statistics)
+    tally = draws.rows.tally
     if not tally or not (plan.route == "exact" or tally.outliers.n_impossible):
         return []
     found = tally.outliers.findings(tally.n_rows) + tally.parities.findings()
-    return [
-        replace(f, pvalue=max(1, math.ceil(f.pvalue * n_draws - 1e-9)) / n_draws) for f in found
-    ]
+    return [replace(f, pvalue=_on_grid(f.pvalue, draws)) for f in found]
+
+
+def _on_grid(pvalue: float, draws: Draws) -> float:
+    """The next p-value that the bootstrap itself could give."""
+    return max(1, math.ceil(pvalue * len(draws.statistics) - 1e-9)) / len(draws.statistics)
+
+
+def _explained(
+    plan: Plan,
+    draws: Draws,
+    bounded: list[Finding],
+    crossed: Crossings | None,
+    generator: Generator,
+) -> tuple[list[Finding], str | None]:
+    """The findings of a rejection, with the model's own means, or else a note that says so."""
+    model, rows, scored = draws.model, draws.rows, draws.scored
+    if scored and plan.question.word == "family":
+        scored = described(model, scored, rows, generator)
+    ranked = findings(scored) if scored else []
+    if plan.question.samples:
+        return ranked, None
+    wanted = ranked or crossed or any(finding.sites for finding in bounded)
+    own = model_rows(model, ranked, rows.units.worth, generator) if wanted else None
+    if own is not None:
+        n_versions = min(32, rows.tally.n_versions) if rows.tally else 4
+        ranked = ranked and findings(with_own_means(model, scored, own, n_versions, generator))
+        bounded = [parities.with_mean(f, own) if f.sites else f for f in bounded]
+    found = _in_order(ranked, bounded)
+    far = crossed.findings(crossed.after if own is None else own) if crossed else []
+    far = [replace(f, pvalue=_on_grid(f.pvalue, draws)) for f in far if f.example or not found]
+    # A wrong share of a sealed mode explains other findings. That of a leaky one may be their echo.
+    sealed = crossed and crossed.modes and crossed.modes.sealed
+    found = far + found if sealed else found + far
+    return found, FROM_COPIES if wanted and own is None and model.tabular() else None
 
 
 def _in_order(ranked: list[Finding], bounded: list[Finding]) -> list[Finding]:

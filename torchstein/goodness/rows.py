@@ -11,7 +11,7 @@ from torchstein.data.table import Data
 from torchstein.data.units import Units
 from torchstein.goodness.tally import Tally
 from torchstein.model import Model, has_joint
-from torchstein.sampling.imputation import impute
+from torchstein.sampling.imputation import complete
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Rows:
         notes: What was done to the rows, in sentences.
         given: The table as the user gave it, by which training rows are recognised.
         description: What a verdict calls the rows, if they are more than one table.
+        mixed: False if the chains that drew the missing values were seen not to mix.
     """
 
     data: Data
@@ -39,6 +40,7 @@ class Rows:
     notes: tuple[str, ...] = ()
     given: Data | None = None
     description: str = ""
+    mixed: bool = True
 
     @classmethod
     def of(
@@ -64,9 +66,8 @@ class Rows:
         """The same rows, with their missing values drawn from ``model``."""
         if not self.data.n_missing:
             return self
-        return replace(
-            self, data=replace(self.data, codes=impute(model, self.data.codes, generator))
-        )
+        codes, mixed = complete(model, self.data.codes, generator)
+        return replace(self, data=replace(self.data, codes=codes), mixed=mixed)
 
     def thinned(self, generator: Generator) -> Self:
         """A choice of independent rows of equal weight, for code of the user's that needs them."""

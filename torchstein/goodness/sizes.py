@@ -1,15 +1,24 @@
-"""What a family test's findings show: each raw statistic in the data, and under the fit."""
+"""What findings show: each raw statistic in the data, and under the model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torch import Generator
+import torch
+from torch import Generator, Tensor
 
+from torchstein._support.limits import rows_per_piece
 from torchstein.data.units import N_BUCKETS
 from torchstein.goodness.combination import Scored
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.tally import Tally
 from torchstein.model import Model
+from torchstein.probes.base import Batch
+from torchstein.results.types import Finding
+from torchstein.sampling.survey import rough_rows, survey
+
+#: The model's rows measure a finding's difference to about one part in this many.
+PRECISION = 8
+FEWEST_ROWS = 1024
 
 
 def described(
@@ -32,3 +41,25 @@ def described(
         expected = expected.where((observed - expected) * family.scores > 0, implied)
         families.append(replace(family, observed=observed, expected=expected))
     return families
+
+
+def model_rows(
+    model: Model, found: Sequence[Finding], worth: float, generator: Generator
+) -> Tensor | None:
+    """Enough rows of the model for the weakest finding, in data of so many independent rows."""
+    weakest = min((abs(finding.score) for finding in found), default=PRECISION)
+    n_rows = max(FEWEST_ROWS, int(worth * (PRECISION / max(weakest, PRECISION / 2)) ** 2))
+    return rough_rows(model, min(n_rows, 16 * rows_per_piece(model.n_sites)), generator)
+
+
+def with_own_means(
+    model: Model, scored: Sequence[Scored], codes: Tensor, n_versions: int, generator: Generator
+) -> list[Scored]:
+    """``scored`` with each probe's mean over the model's rows, and over their copies too."""
+    moves, totals = survey(model), [0.0] * len(scored)
+    for rows in codes.split(8 * rows_per_piece(n_versions * model.n_sites)):
+        versions = moves.versions(model, rows, n_versions - 1, generator)
+        batch = Batch(model, versions, torch.zeros_like(rows[:, 0], dtype=torch.long), 1)
+        means = (family.probes.measure(batch).double().mean((1, 2)) for family in scored)
+        totals = [total + mean / len(codes) for total, mean in zip(totals, means, strict=True)]
+    return [replace(family, expected=mean) for family, mean in zip(scored, totals, strict=True)]

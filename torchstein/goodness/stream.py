@@ -1,6 +1,7 @@
 """One process's share of a stream: rows wait in a piece of bounded size, and then become sums."""
 
 import copy
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,13 +12,13 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.ranks import Ranks
 from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
 from torchstein.data.history import History, longest
-from torchstein.data.table import Data
+from torchstein.data.table import Data, joined
 from torchstein.data.units import N_BUCKETS, Units
 from torchstein.goodness.diagnosis import rows_needed
 from torchstein.goodness.rows import Rows, informative, left_out, units_for
 from torchstein.goodness.tally import SIGN_VERSIONS, Tally
 from torchstein.model import Model, has_joint
-from torchstein.sampling.imputation import impute
+from torchstein.sampling.imputation import complete
 
 MOST_WAITING = 2**16
 #: Fewer rows than this may be the same on two ranks by chance.
@@ -117,7 +118,9 @@ class Stream:
             self.history = History(rows_needed(model) if has_joint(model) else 0)
         assert self.history
         if data.n_missing:
-            data = replace(data, codes=impute(model, data.codes, self.generator))
+            codes, mixed = complete(model, data.codes, self.generator)
+            data = replace(data, codes=codes)
+            self.tally.mixed &= mixed
         self.tally.update(data, first + kept, self.generator, part=True)
         self.history.update(data, self.generator)
 
@@ -167,10 +170,11 @@ class Stream:
                 labels = (labels * most // own).clamp(max=most - 1)
             tally.regroup(labels % N_BUCKETS, N_BUCKETS, SIGN_VERSIONS)
         offset = sum(share.n_given for rank, share in shares.items() if rank < ranks.rank)
+        sample = self._pooled_sample(shares, units)
         if not (tally := Tally.reduced(tally, offset, ranks, leader, self.model.device)):
             return None
-        assert self.history
-        tally.units, sample = units, self.history.sample
+        assert sample
+        tally.units = units
         n_given = sum(share.n_given for share in shares.values())
         notes = (REPEATED,) * (len(shares) < sum(map(bool, everyone)))
         return Rows(
@@ -181,7 +185,19 @@ class Stream:
             sum(share.n_missing for share in shares.values()),
             tally,
             notes + left_out(n_given - tally.n_rows),
+            mixed=tally.mixed,
         )
+
+    def _pooled_sample(self, shares: dict[int, Share], units: Units) -> Data | None:
+        """A uniform sample of all ranks' rows, since each rank may hold other modes."""
+        sample = self.history.sample if self.history and self.ranks.rank in shares else None
+        if self.ranks.size == 1 or units.serial or not has_joint(self.model):
+            return sample
+        if sample:
+            part = self.n_rows / sum(share.n_given for share in shares.values())
+            order = torch.randperm(len(sample), generator=self.generator, device=self.model.device)
+            sample = sample.take(order[: math.ceil(part * rows_needed(self.model))]).to("cpu")
+        return joined(list(filter(None, self.ranks.gather(sample)))).to(self.model.device)
 
 
 def _common_units(shares: list[Share]) -> Units:

@@ -18,6 +18,7 @@ from torchstein.goodness.tails.parities import Parities
 from torchstein.model import Model, Versions
 from torchstein.probes.base import Batch, Probes
 from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
+from torchstein.sampling.survey import survey
 
 #: The exact test keeps this many sums of each probe, over all buckets and versions.
 N_SLOTS = 256
@@ -46,6 +47,7 @@ class Tally:
         n_rows: How many rows have come, and ``n_used`` how many are in the sums.
         block: The rows in each bucket of blocks, which doubles whenever the buckets run out.
         conditionals: The first few ``Versions.conditionals``, from a model that gives them.
+        mixed: False if the chains that drew some missing values were seen not to mix.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class Tally:
         self.sums: dict[str, Tensor] = {}
         self.sizes = torch.zeros(self.n_buckets, dtype=torch.float64, device=model.device)
         self.n_rows = self.n_used = self.block = 0
-        self.unit = 0.0
+        self.unit, self.mixed = 0.0, True
         self.outliers, self.parities = Outliers(), Parities()
         self.conditionals = torch.zeros(0, 2, device=model.device)
 
@@ -74,6 +76,7 @@ class Tally:
             return cls(model, units, (1, n_resamples + 1), probes)
         # Where copies are dear there are fewer, in more buckets.
         dear = model.costly or (model.tabular() and model.n_sites * model.n_states > 2**10)
+        dear = dear or survey(model).exchanges
         small = not dear and n_rows and n_rows * model.n_sites <= SMALL_DATA
         n_buckets = min(32 if dear else 16, n_rows or N_SLOTS)
         return cls(model, units, (n_buckets, (2 if small else 1) * N_SLOTS // n_buckets), probes)
@@ -96,10 +99,15 @@ class Tally:
         self.unit = self.unit or unit
         most = min(2**13, 8 * rows_per_piece(self.n_versions * data.codes.shape[1]))
         pieces = order.tensor_split(math.ceil(len(order) / most)) if len(order) else ()
+        moves = survey(self.model)
         for rows in progress(pieces, "testing") if len(pieces) > 1 else pieces:
             # A chain that dwells in one mode cannot weigh the others.
-            versions = self.model.versions(
-                data.codes[rows], self.n_versions - 1, generator, local=bool(self.units.serial)
+            versions = moves.versions(
+                self.model,
+                data.codes[rows],
+                self.n_versions - 1,
+                generator,
+                local=bool(self.units.serial),
             )
             batch = Batch(self.model, versions, buckets[rows], self.n_buckets)
             self.probes = self.probes or portfolio(self.model, versions)
@@ -115,6 +123,7 @@ class Tally:
         """Add the rows of another tally, whose positions count on from ``offset``."""
         self.probes, self.unit = self.probes or other.probes, self.unit or other.unit
         self.n_rows, self.n_used = self.n_rows + other.n_rows, self.n_used + other.n_used
+        self.mixed &= other.mixed
         self.outliers.merge(other.outliers, offset)
         self.parities.merge(other.parities)
         self._add(

@@ -48,6 +48,7 @@ def bracket(
     *,
     tolerance: float,
     max_sweeps: int | None,
+    effort: float = 1.0,
     seen: Tensor | None = None,
 ) -> Bracket:
     """Anneal for longer and longer, until the bounds are ``tolerance`` apart or the work is spent.
@@ -59,11 +60,14 @@ def bracket(
         generator: The source of randomness.
         tolerance: The width that is narrow enough.
         max_sweeps: The length of the longest run. By default, what ``WORK`` allows.
+        effort: The share of ``WORK`` to spend. Below 1, too little of it is an error.
         seen: For the blank row, possible rows of the data. Heating them too widens the bounds
             if they lie in a mode that cooling does not find.
     """
     n_particles = GROUPS * (max(FEWEST_PARTICLES, MOST_PARTICLES // len(holed)) // GROUPS)
-    affordable = WORK / (2 * n_particles * len(holed) * model.sweep_work())
+    affordable = effort * WORK / (2 * n_particles * len(holed) * model.sweep_work())
+    if effort < 1 and affordable < FIRST_SWEEPS:
+        raise MixingError("annealing would take more work than was allowed")
     longest = max_sweeps or min(2**16, max(FIRST_SWEEPS, int(affordable)))
     sweeps, ladder = min(FIRST_SWEEPS, longest), None
     while True:

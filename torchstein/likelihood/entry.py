@@ -129,10 +129,14 @@ def row_likelihoods(
     generator: Generator,
     tolerance: float = TOLERANCE,
     max_sweeps: int | None = None,
+    effort: float = 1.0,
 ) -> RowLikelihoods:
-    """log μ of each row's observed values. ``shares`` weigh the rows, and add up to 1."""
-    exact, blank = ExactSums(model, generator), blank_row(model)
-    options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps}
+    """log μ of each row's observed values.
+
+    ``shares`` weigh the rows, and add up to 1. A smaller ``effort`` lowers every limit on work.
+    """
+    exact, blank = ExactSums(model, generator, effort), blank_row(model)
+    options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps, "effort": effort}
     missing = codes == MISSING
     complete, partial = ~missing.any(1), missing.any(1) & ~missing.all(1)
     sums, below, above = shares.new_zeros(len(codes)), 0.0, 0.0

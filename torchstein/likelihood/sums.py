@@ -1,5 +1,6 @@
 """Exact sums of a model's density over the completions of rows. The blank row's sum is Z."""
 
+import math
 from functools import cached_property
 
 import torch
@@ -9,7 +10,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import in_pieces
 from torchstein._support.progress import progress
 from torchstein.data.table import MISSING
-from torchstein.exact.enumeration import can_enumerate, in_double, log_probabilities
+from torchstein.exact.enumeration import MAX_ENUMERATED, can_enumerate, in_double, log_probabilities
 from torchstein.model import Model
 from torchstein.models.factor_graph.elimination import MOST_CELLS, log_sums, plan_elimination
 from torchstein.sampling.imputation import completions
@@ -23,8 +24,8 @@ MOST_COMPLETIONS = 2**12
 class ExactSums:
     """log Σ exp ``log_density`` over each row's completions, by the first route that can."""
 
-    def __init__(self, model: Model, generator: Generator) -> None:
-        self.model, self.generator = model, generator
+    def __init__(self, model: Model, generator: Generator, effort: float = 1.0) -> None:
+        self.model, self.generator, self.effort = model, generator, effort
 
     @cached_property
     def _precise(self) -> Model:
@@ -69,7 +70,7 @@ class ExactSums:
         masks = [tables.flatten(1).any(1) for _, tables in batches]
         batches = [(s[used], t[used]) for (s, t), used in zip(batches, masks, strict=True)]
         scopes = [tuple(scope) for sites, _ in batches for scope in sites.tolist()]
-        most = min(MOST_CELLS, ELIMINATED_CELLS // len(codes))
+        most = int(self.effort * min(MOST_CELLS, ELIMINATED_CELLS / len(codes)))
         if (plan := plan_elimination(sizes, scopes, most)) is None:
             return None
         tables = (table for _, batch in batches for table in batch)
@@ -109,7 +110,8 @@ class ExactSums:
         return None
 
     def _enumerated(self, codes: Tensor) -> Tensor | None:
-        if not can_enumerate(self.model):
+        size = can_enumerate(self.model) and math.prod(self.model.cardinalities)
+        if not 0 < size <= self.effort * MAX_ENUMERATED:
             return None
         picks = [
             tuple(slice(None) if code == MISSING else code for code in row)

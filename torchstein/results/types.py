@@ -31,7 +31,7 @@ class Finding:
 
     Attributes:
         kind: "site", "pair", "triple", "interaction" (more sites), "slope", "scale",
-            "population", "row", "impossible", or a family's own kind.
+            "population", "mode", "row", "impossible", or a family's own kind.
         sites: The sites' indices, sorted; empty for a probe of the whole row.
         names: Their names.
         pvalue: Adjusted for the whole search.
@@ -39,11 +39,12 @@ class Finding:
         score: How many standard deviations the data lies from the model.
         description: What was measured, in words.
         observed: Its mean over the rows.
-        expected: The mean that the model expects for these rows.
+        expected: Its mean under the model, from rows that are drawn for the purpose.
         states: For sites with more than two states, the ones concerned.
         rows: For findings about single rows, their indices.
         sample: From ``difference_test``, the sample that ``observed`` and ``direction`` concern.
             The other samples then take the model's place.
+        example: For a mode, a typical row of it, in the model's states.
     """
 
     kind: str
@@ -58,6 +59,7 @@ class Finding:
     states: tuple[Any, ...] = ()
     rows: tuple[int, ...] = ()
     sample: str | None = None
+    example: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ _WIDTH = 100
 _INDENT = 12
 _LISTED_NAMES = 6
 _EXPECTED = {
-    "model": "Expected values are conditional on these rows, and can understate the misfit.",
+    "model": "",
     "family": "Expected values are those of the test's own fit of the family.",
     "difference": "Covariances and higher moments are taken about the means of all samples.",
     "interactions": "Expected values are those of one fit, with each sample's own fields.",
@@ -70,6 +70,7 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
     if outcome == "rejected" and not result.findings:
         what = "difference" if result.samples else "misfit"
         facts.append(("Findings", f"The {what} could not be traced to one place."))
+    key = _EXPECTED[result.question]
     return Verdict(
         outcome,
         headline,
@@ -77,7 +78,7 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
         [_line(finding, result, level) for finding in result.findings[:most_findings]],
         max(0, len(result.findings) - most_findings),
         [printable(note) for note in result.notes],
-        f"Strongest first; each p is adjusted for the whole search. {_EXPECTED[result.question]}",
+        f"Strongest first; each p is adjusted for the whole search. {key}".strip(),
     )
 
 
@@ -179,6 +180,8 @@ def _line(finding: "Finding", result: "Result", level: float) -> Line:
         observed += printable(f" in {finding.sample}")
         expected += printable(f" from {rest}") * (result.question == "difference")
     distance = f"{abs(finding.score):.1f} sd {'above' if finding.direction > 0 else 'below'}"
+    if finding.sample is None and (finding.observed - finding.expected) * finding.direction < 0:
+        distance += " what the rest of each row predicts"
     return Line(
         place_of(finding),
         printable(description),

@@ -10,6 +10,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.progress import progress
 from torchstein.data.table import code_dtype
 from torchstein.model import Model
+from torchstein.sampling.moves import Exchange
 
 # The most sweeps in one call to the model, between jumps and updates of the progress bar.
 STRETCH = 32
@@ -43,6 +44,14 @@ class JumpingChains(Chains):
         # A jump swaps only two states, so long runs on many states take several.
         for _ in range(max(1, min(sweeps // 4, self.model.n_states - 1))):
             self.codes = self.model.jump(self.codes, self.generator)
+
+
+class ExchangingChains(JumpingChains):
+    """Those chains with exchanges too, for constraints that no single site can change under."""
+
+    def run(self, sweeps: int) -> None:
+        super().run(sweeps)
+        self.codes = Exchange(sweeps * self.model.n_sites)(self.model, self.codes, self.generator)
 
 
 def stretches(sweeps: int, longest: int = STRETCH) -> list[int]:

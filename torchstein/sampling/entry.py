@@ -14,9 +14,17 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, categorical, make_generator
 from torchstein.data.table import code_dtype
 from torchstein.model import Model
-from torchstein.sampling.chains import STRETCH, Chains, JumpingChains, run_rows, stretches
+from torchstein.sampling.chains import (
+    STRETCH,
+    Chains,
+    ExchangingChains,
+    JumpingChains,
+    run_rows,
+    stretches,
+)
 from torchstein.sampling.mixing import MixingError as MixingError
 from torchstein.sampling.mixing import Snapshot, snapshot, spread_starts, unmixed
+from torchstein.sampling.moves import needs_exchanges
 from torchstein.sampling.tempering import Ladders, find_ladder
 from torchstein.vetting import vet
 
@@ -24,6 +32,8 @@ MAX_SWEEPS = 8192
 _SHORTEST_LAG = 4
 # Plain chains that need a longer lag than this give way to tempering.
 _PLAIN_LAG = 1024
+# Chains that fail at this lag try whether exchanges move them.
+_EXCHANGE_LAG = 16
 # The check cannot see a correlation below about 0.2 over one lag, so rows are run for several.
 _LAGS_PER_ROW = 4
 # The fewest and most trial chains, and the number for a model that is large or costly.
@@ -142,6 +152,7 @@ class Sampler:
         self.lag: int | None = None
         self.ladder: Tensor | None = None
         self._saw_impossible = False
+        self._plain: type[Chains] = JumpingChains
 
     @torch.no_grad()
     def draw(self, m: int) -> Tensor:
@@ -161,7 +172,7 @@ class Sampler:
 
     def _chains(self, starts: Tensor) -> Chains:
         if self.ladder is None:
-            return JumpingChains(self.model, starts, self.generator)
+            return self._plain(self.model, starts, self.generator)
         return Ladders(self.model, starts, self.generator, self.ladder)
 
     def _cells_per_row(self) -> int:
@@ -205,6 +216,11 @@ class Sampler:
             obstacle = chains.obstacle() or unmixed(model, before, after, generator)
             if obstacle is None or 2 * lag > longest:
                 return lag, obstacle
+            stuck = lag == _EXCHANGE_LAG and type(chains) is JumpingChains
+            if stuck and needs_exchanges(model, chains.codes, generator):
+                self._plain = ExchangingChains
+                chains, lag = self._chains(chains.codes), _SHORTEST_LAG
+                after = run()
             before, lag = after, 2 * lag
 
 

@@ -12,10 +12,11 @@ from torchstein._support.randomness import categorical, draw_seed, uniform
 from torchstein.data.table import MISSING
 from torchstein.model import Model, has_joint
 from torchstein.sampling import annealing
-from torchstein.sampling.moves import Around, Exchange, Repeated, Short
+from torchstein.sampling.moves import Around, Exchange, Repeated, Short, needs_exchanges
 
 WARM_SWEEPS = 2
 MOST_SWEEPS = 128
+TRIAL_ROWS = 128
 #: A row's completions are listed if they are this few, or if all rows' fit in a working array.
 FEW_COMPLETIONS = 8
 #: The particles for each row and their sweeps, in each attempt at annealing.
@@ -118,12 +119,13 @@ def _from_lists(model: Model, codes: Tensor, most: int, generator: Generator) ->
 def _by_chains(model: Model, holed: Tensor, generator: Generator) -> Completed:
     free = holed == MISSING
     starts = model.initial_codes(len(holed), generator).to(holed.dtype).where(free, holed)
-    swept = _by_sweeps(model, starts, free, generator)
     if model.costly or not has_joint(model):
-        return swept._replace(mixed=True)
-    hot = annealing.hot_particles(model, holed, 1, generator).codes[0]
-    if _density(model, hot).isneginf().any():
-        return _by_exchanges(model, swept.codes, free, generator)
+        return _by_sweeps(model, starts, free, generator)._replace(mixed=True)
+    if _density(model, annealing.hot_particles(model, holed, 1, generator).codes[0]).isinf().any():
+        return _by_exchanges(model, starts, free, generator)
+    swept = _by_sweeps(model, starts, free, generator)
+    if not swept.mixed and needs_exchanges(model, swept.codes[:TRIAL_ROWS], generator):
+        swept = _by_exchanges(model, swept.codes, free, generator)
     return swept if swept.mixed else _by_annealing(model, holed, swept.codes, generator)
 
 
@@ -168,10 +170,10 @@ def _by_annealing(model: Model, holed: Tensor, swept: Tensor, generator: Generat
     return result
 
 
-def _by_exchanges(model: Model, swept: Tensor, free: Tensor, generator: Generator) -> Completed:
-    """Under hard zeros, run two chains until each is as far from its past as from the other."""
-    others = model.initial_codes(len(swept), generator).to(swept.dtype).where(free, swept)
-    chains, free = torch.cat([swept, others]), free.repeat(2, 1)
+def _by_exchanges(model: Model, starts: Tensor, free: Tensor, generator: Generator) -> Completed:
+    """Under constraints, run two chains until each is as far from its past as from the other."""
+    others = model.initial_codes(len(starts), generator).to(starts.dtype).where(free, starts)
+    chains, free = torch.cat([starts, others]), free.repeat(2, 1)
     for _ in range(MOST_SWEEPS):
         if not len(lost := _density(model, chains).isneginf().nonzero()[:, 0]):
             break
@@ -182,6 +184,8 @@ def _by_exchanges(model: Model, swept: Tensor, free: Tensor, generator: Generato
     for times in (2, 8, 32):
         before, chains = chains, Repeated(step, times)(model, chains, generator, free)
         first, second = chains.chunk(2)
-        if mixed := bool((chains != before).sum() >= 0.9 * 2 * (first != second).sum()):
+        changed, apart = (chains != before).sum(0) / 2, (first != second).sum(0)
+        each = (changed >= apart / 2 - 2).all()
+        if mixed := bool(each and changed.sum() >= 0.9 * apart.sum()):
             break
     return Completed(Repeated(step, 2 * times)(model, first, generator, free.chunk(2)[0]), mixed)

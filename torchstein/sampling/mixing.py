@@ -49,8 +49,8 @@ def unmixed(model: Model, before: Snapshot, after: Snapshot, generator: Generato
     n_chains, d = after.codes.shape
     codes = torch.stack([before.codes, after.codes])
     # A global jump scrambles every site, yet leaves frozen sites frozen against each other.
-    now = _indicators(after.codes, model.n_states)
-    next_sweep = _indicators(model.advance(after.codes, 1, generator), model.n_states)
+    now = indicators(after.codes, model.n_states)
+    next_sweep = indicators(model.advance(after.codes, 1, generator), model.n_states)
     anchor = int(_memory(now, next_sweep).argmax()) % d
     level = codes.float().mean(2)
     energy = torch.stack([before.log_density, after.log_density])
@@ -58,7 +58,7 @@ def unmixed(model: Model, before: Snapshot, after: Snapshot, generator: Generato
     ranks = [int(quantile * n_chains) for quantile in _QUANTILES]
     cuts = totals[1].sort(0).values[ranks]
     groups = [
-        _indicators(codes, model.n_states),
+        indicators(codes, model.n_states),
         codes == codes[..., anchor, None],
         (totals[:, :, None] > cuts).flatten(2),
     ]
@@ -77,7 +77,7 @@ def unmixed(model: Model, before: Snapshot, after: Snapshot, generator: Generato
     return None
 
 
-def _indicators(codes: Tensor, n_states: int) -> Tensor:
+def indicators(codes: Tensor, n_states: int) -> Tensor:
     """One 0/1 feature for each state of each site, state by state. Binary sites need only one."""
     if n_states <= 2:
         return codes > 0

@@ -13,6 +13,9 @@ from torch import Generator, Tensor
 from torchstein._support.randomness import uniform
 from torchstein.model import Model
 
+#: The exchanges in one short move of a wide row.
+MOST_EXCHANGES = 32
+
 
 class Move(Protocol):
     """From codes to new codes. With the (m, d) mask ``free``, the other cells stay as they are."""
@@ -35,6 +38,16 @@ class Short:
             return (model.leap if self.leaps else model.move)(codes, generator)
         classes = model.colour_classes()
         return model.refill(codes, free, classes + classes[-2::-1], generator)
+
+
+@dataclass(frozen=True)
+class Jump:
+    """The family's ``jump``, which changes all sites at once. Under a mask it does nothing."""
+
+    def __call__(
+        self, model: Model, codes: Tensor, generator: Generator, free: Tensor | None = None
+    ) -> Tensor:
+        return model.jump(codes, generator) if free is None else codes
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,13 @@ class Exchange:
             codes.scatter_(1, pairs, new.where(accept[:, None], old))
             density = offered.where(accept, density)
         return codes
+
+
+def needs_exchanges(model: Model, rows: Tensor, generator: Generator) -> bool:
+    """Whether exchanges change some site in clearly more of these chains than sweeps do."""
+    swept = (model.advance(rows, 2, generator) != rows).sum(0)
+    exchanged = (Exchange(MOST_EXCHANGES)(model, rows, generator) != rows).sum(0)
+    return bool((exchanged > 4 * swept + 5).any())
 
 
 def _unequal_pairs(codes: Tensor, generator: Generator, free: Tensor | None) -> Tensor:

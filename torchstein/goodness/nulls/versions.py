@@ -1,6 +1,7 @@
 """The exact bootstrap, after Besag and Clifford (1989): a draw picks one version of each bucket."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,9 +15,11 @@ from torchstein.goodness.nulls.picks import pick_versions, picked_norms
 from torchstein.goodness.plan import Plan
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.statistic import Statistic
+from torchstein.goodness.tails import crossings
 from torchstein.goodness.tally import N_SLOTS, Tally
 from torchstein.model import Model
 from torchstein.probes.base import Probes
+from torchstein.sampling.survey import survey
 
 
 def draw(plan: Plan, generator: Generator) -> Draws:
@@ -55,7 +58,15 @@ def _of_statistic(
     n_rows = len(codes)
     n_versions = n_resamples + 1 if n_rows == 1 else max(8, 2 * N_SLOTS // n_rows)
     pieces = codes.split(rows_per_piece(model.n_sites))
-    versions = torch.cat([model.versions(p, n_versions - 1, generator).codes for p in pieces], 1)
+    moves = survey(model)
+    versions = torch.cat(
+        [moves.versions(model, p, n_versions - 1, generator).codes for p in pieces], 1
+    )
+    if far := moves.far:
+        few = torch.randperm(n_rows, generator=generator, device=codes.device)
+        few = few[: max(1, crossings.MOST_ROWS // n_versions)]
+        move = partial(far, model, generator=generator)
+        versions[:, few] = model.versions_by(move, codes[few], n_versions - 1).codes
     if len(versions) < n_versions:
         raise ValueError(
             f"the copies of these rows are too large for {type(model).__name__} to keep; "

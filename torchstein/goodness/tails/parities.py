@@ -6,6 +6,7 @@ all rows, and Chernoff's bound, times the number of sets searched, gives each a 
 
 import copy
 import math
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -130,6 +131,11 @@ class Parities:
         copies = (n_versions * (rows @ chances) - odd) / (n_versions - 1)
         score = math.copysign(math.sqrt(2 * evidence), tilts[0])
         return Parity(pvalue, sites, score, odd / rows.sum(), copies / rows.sum())
+
+
+def with_mean(finding: Finding, codes: Tensor) -> Finding:
+    """A finding of ``Parities``, with the mean that these rows of the model give."""
+    return replace(finding, expected=float((2.0 * codes[:, finding.sites] - 1).prod(1).mean()))
 
 
 def _nominate(codes: Tensor, orders: range) -> list[tuple[int, ...]]:

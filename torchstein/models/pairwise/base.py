@@ -176,7 +176,7 @@ class Pairwise(Model):
         parameters = self._arrays(codes, fields)
         order = torch.cat(tuple(classes)).numpy()
         betas = np.ones(len(codes), np.float32) if beta is None else single(beta.expand(len(codes)))
-        loose = np.zeros((0, 0), bool) if free is None else free.expand_as(codes).numpy()
+        loose = mask_of(free, codes)
         return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), loose)
 
     def _matrix(self) -> Tensor:
@@ -206,6 +206,11 @@ class Pairwise(Model):
 def single(values: Tensor) -> np.ndarray:
     """A float32 array for a compiled kernel, with no copy where none is needed."""
     return values.detach().float().contiguous().numpy()
+
+
+def mask_of(free: Tensor | None, codes: Tensor) -> np.ndarray:
+    """The cells that a compiled kernel may change. Without rows, the mask allows all."""
+    return np.zeros((0, 0), bool) if free is None else free.expand_as(codes).numpy()
 
 
 def allowed_pairs(data: Data, edges: Tensor | None, n_states: int) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import embedding_bag
@@ -21,6 +22,7 @@ from torchstein.models.pairwise.base import (
     allowed_pairs,
     check_symmetry,
     checked_edges,
+    mask_of,
     refuse_self_couplings,
 )
 from torchstein.models.views import derived
@@ -210,8 +212,28 @@ class Ising(Pairwise):
             codes = self._redraw_clusters(codes, generator)
         return super().advance(codes, sweeps, generator)
 
+    def sweep_work(self) -> float:
+        if not self._runs_compiled():
+            return super().sweep_work()
+        return 300 + 2 * self.n_sites + len(self.edges) / 8
+
     def leap(self, codes: Tensor, generator: Generator) -> Tensor:
         return self.move(self._redraw_clusters(self.move(codes, generator), generator), generator)
+
+    def anneal(
+        self,
+        codes: Tensor,
+        betas: Sequence[float],
+        generator: Generator,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        if not self._runs_compiled():
+            return super().anneal(codes, betas, generator, free)
+        from torchstein._compiled.ising import anneal
+
+        order = np.arange(self.n_sites)[:: 1 if betas[0] <= betas[-1] else -1].copy()
+        arguments = (order, np.array(betas, float), draw_seed(generator), mask_of(free, codes))
+        return anneal(codes, *self._arrays(codes, self.fields), *arguments)
 
     def _redraw_clusters(self, codes: Tensor, generator: Generator) -> Tensor:
         if not self._runs_compiled():

@@ -90,7 +90,7 @@ class KPairwise(Ising):
     refill = Ising.refill
     # Cluster updates know nothing of the count's potential.
     advance = Pairwise.advance
-    sweep_work = Ising.sweep_work
+    sweep_work = Pairwise.sweep_work
 
     def jump(self, codes: Tensor, generator: Generator) -> Tensor:
         """Flip all spins, by Barker's rule."""

@@ -139,6 +139,19 @@ class RBM(Machine):
     def sweep_work(self) -> float:
         return 300 + 8 * (self.n_sites + self.n_hidden) + self.weights.numel() / 10
 
+    def refill(
+        self,
+        codes: Tensor,
+        free: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None = None,
+    ) -> Tensor:
+        """Whole sweeps become block Gibbs steps."""
+        if beta is not None or len(classes) < self.n_sites:
+            return super().refill(codes, free, classes, generator, beta)
+        return self.anneal(codes, [1.0] * (len(classes) // self.n_sites + 2), generator, free)[0]
+
     @torch.no_grad()
     def anneal(
         self,
