@@ -111,6 +111,13 @@ def test_comparisons_and_bounds(far):
     assert ts.bound(*large, lipschitz=1.0, rng=0).value > 0
 
 
+@pytest.mark.parametrize("options", [{}, {"paired": True}, {"weights": torch.arange(200) % 7 + 1}])
+def test_differences(options, far):
+    samples = [ts.sample(ising(coupling).to(FAR), 200, rng=0) for coupling in (0.0, 0.6)]
+    samples[0][0, 2] = torch.nan
+    assert ts.difference_test(samples, rng=0, n_resamples=39, **options).findings
+
+
 def test_networks(far):
     model = ts.ERGM(6, {"edges": -0.5, "triangles": 0.1}).to(FAR)
     graphs = ts.sample(model, 3, rng=0, sweeps=3)

@@ -102,6 +102,16 @@ def test_a_finding_gives_each_samples_own_frequency():
     assert result.site_scores[2] == pytest.approx(two_proportions, rel=0.2)
 
 
+def test_frequencies_count_only_the_values_that_are_known():
+    rng = np.random.default_rng(2)
+    first, second = draw(300, rng), draw(300, rng)
+    second[:, 0] = np.maximum(second[:, 0], rng.random(300) < 0.7)
+    first[rng.random(first.shape) < 0.2] = np.nan
+    found = ts.difference_test([first, second], rng=0).findings[0]
+    known = [np.nanmean(first[:, 0]), second[:, 0].mean()]
+    assert [found.observed, found.expected] == pytest.approx(known)
+
+
 def test_the_pvalue_of_separate_samples_is_that_of_enumeration():
     result = ts.difference_test([np.zeros((3, 1)), np.ones((5, 1))], n_resamples=19_999, rng=0)
     assert result.pvalue == pytest.approx(1 / len(list(combinations(range(8), 3))), rel=0.15)

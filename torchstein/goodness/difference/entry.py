@@ -1,5 +1,6 @@
 """``difference_test``. Rows go the same way as in ``gof_test``."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchstein.goodness.conclusion import conclude
 from torchstein.goodness.difference import nulls
 from torchstein.goodness.difference.contrasts import Sides
 from torchstein.goodness.difference.design import Design
-from torchstein.goodness.difference.pooled import pooled_model
+from torchstein.goodness.difference.pooled import pooled_model, with_known_means
 from torchstein.goodness.difference.samples import read_samples
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.options import Options
@@ -84,4 +85,7 @@ def difference_test(
     route, null = ("permutation", nulls.permute) if design.exchangeable else ("signs", nulls.flip)
     plan = Plan(question, rows, options, route, options.n_draws, design.obstacle)
     draws = Draws(model, rows) if plan.obstacle else null(plan, sides, probes, generator)
+    if len(data) != sum(given.n_given) or given.n_missing:
+        scored = [with_known_means(family, model, given.tables) for family in draws.scored]
+        draws = replace(draws, scored=scored)
     return conclude(plan, draws, generator)

@@ -3,6 +3,7 @@
 Nothing here knows which sample a row is from, so no choice can favour the real labels.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -12,6 +13,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import pieces_of
 from torchstein.data.table import Data
 from torchstein.fitting.family import family_fit
+from torchstein.goodness.combination import Scored
 from torchstein.model import Model, Versions
 from torchstein.models.pairwise.independent import Independent
 from torchstein.models.pairwise.ising import Ising
@@ -20,7 +22,7 @@ from torchstein.probes import terms
 from torchstein.probes.base import Batch, Probes
 from torchstein.probes.indicators import Indicators
 from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
-from torchstein.probes.samples import for_samples
+from torchstein.probes.samples import Contrasts, for_samples
 
 
 class _Unknown(Independent):
@@ -72,3 +74,30 @@ def cell_sums(
             for total, part in zip(sums, parts, strict=True):
                 total.index_add_(1, present, part)
     return sums
+
+
+def with_known_means(scored: Scored, model: Model, tables: Sequence[Data]) -> Scored:
+    """For probes of one site, the means of the values that were given, as users would count them.
+
+    Filled-in values draw every sample's mean towards the others'.
+    """
+    contrasts = scored.probes
+    if not (isinstance(contrasts, Contrasts) and contrasts.name in ("site", "rank")):
+        return scored
+    states = torch.arange(model.n_states, device=model.device)
+    codes = states[:, None].minimum(states.new_tensor(model.cardinalities) - 1)
+    values = cell_sums(model, [contrasts.probes], codes, states, len(states))[0]
+    sites = [contrasts.label(probe).sites[0] for probe in range(len(values))]
+    counts = torch.stack([_counts(table, model.n_states)[sites] for table in tables])
+    own = counts[: len(contrasts.samples)]
+    inside, outside = (
+        ((n * values).sum(2) / n.sum(2)).flatten() for n in (own, counts.sum(0) - own)
+    )
+    return replace(scored, observed=inside, expected=outside)
+
+
+def _counts(table: Data, n_states: int) -> Tensor:
+    """(sites, states): the weight of the rows that show each state."""
+    weights = None if table.weights is None else table.weights / table.weights.mean()
+    counts = [(column.long() + 1).bincount(weights, n_states + 1) for column in table.codes.T]
+    return torch.stack(counts)[:, 1:].double()
