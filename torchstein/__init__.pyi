@@ -12,6 +12,7 @@ from .files.reading import read as read
 from .files.saving import load as load
 from .files.saving import save as save
 from .fitting.entry import fit as fit
+from .goodness.anytime.follows import assert_follows as assert_follows
 from .goodness.cost import TooSlowError as TooSlowError
 from .goodness.difference.entry import difference_test as difference_test
 from .goodness.entry import gof_test as gof_test

@@ -15,6 +15,7 @@ from torchstein._support.modes import plain_modes
 from torchstein._support.randomness import Rng, draw_seed, make_generator
 from torchstein._support.ranks import Ranks
 from torchstein.data.batches import encode_batch, marked, own_rows
+from torchstein.goodness.anytime.ledger import Ledger
 from torchstein.goodness.entry import judge
 from torchstein.goodness.options import N_RESAMPLES, Options
 from torchstein.goodness.reading import open_stream
@@ -33,10 +34,13 @@ class Monitor:
     Args:
         model: The model, also inside ``DistributedDataParallel``. It is tested with the
             parameters that it has at the first ``update``.
+        anytime: Whether the p-value must hold however often it is read. It then only falls, and
+            takes up to twice the rows. They must be independent, with no groups or weights.
         rng: A seed or a generator. A seed is used afresh after each ``reset``, so that two
             epochs differ by their parameters and not by chance.
         n_resamples: The number of bootstrap draws.
         independent: As in ``gof_test``. Pass True for rows that are sorted, say by class.
+            With ``anytime``, they may be sorted only within each batch.
         distributed: Whether ``compute`` tests the rows of all ranks, each of which must then call
             it. By default it does if ``torch.distributed`` is running.
         sampler: The ``DistributedSampler`` behind the batches, so that its padding is left out.
@@ -54,6 +58,7 @@ class Monitor:
         self,
         model: nn.Module,
         *,
+        anytime: bool = False,
         rng: Rng = None,
         n_resamples: int = N_RESAMPLES,
         independent: bool | None = None,
@@ -66,7 +71,9 @@ class Monitor:
         )
         if sampler is not None and not isinstance(sampler, DistributedSampler):
             raise ValueError(f"sampler must be a DistributedSampler, not {type(sampler).__name__}")
-        self.distributed, self.sampler = distributed, sampler
+        if anytime not in (True, False):
+            raise ValueError(f"anytime must be True or False, not {anytime!r}")
+        self.anytime, self.distributed, self.sampler = bool(anytime), distributed, sampler
         if not (rng is None or isinstance(rng, Generator)):
             make_generator(rng, "monitor")
         # None must not draw on the global generator, as it does elsewhere.
@@ -76,7 +83,7 @@ class Monitor:
     @property
     def n_rows(self) -> int:
         """The number of rows that this process has given since the last ``reset``."""
-        return self._stream.n_rows if self._stream else 0
+        return self._stream.n_given if self._stream else 0
 
     def reset(self) -> None:
         """Forget the rows, and the parameters that they were tested with."""
@@ -115,13 +122,14 @@ class Monitor:
     def compute(self) -> Result:
         """The test of the rows so far, even if the optimiser has stepped since.
 
-        It changes nothing, so more batches may follow.
+        More batches may follow. A look changes nothing, but with ``anytime`` it gives later rows
+        other random copies.
 
         Raises:
-            ValueError: If there are no rows.
+            ValueError: If there are no rows, or with ``anytime`` if they depend on each other.
         """
         stream = self._stream or self._new_stream()
-        if not any(stream.ranks.gather(stream.n_rows)):
+        if not any(stream.ranks.gather(stream.n_given)):
             raise ValueError("the monitor has no rows yet; call update(batch) before compute()")
         as_tested = self._snapshot.restored() if self._snapshot else nullcontext()
         with plain_modes(), torch.no_grad(), as_tested:
@@ -131,9 +139,8 @@ class Monitor:
     def _new_stream(self) -> Stream:
         vet(self.model)
         options = replace(self._options, ranks=Ranks(self.distributed))
-        return open_stream(
-            self.model, options, make_generator(self._seed, "test", self.model.device)
-        )
+        generator = make_generator(self._seed, "test", self.model.device)
+        return open_stream(self.model, options, generator, Ledger if self.anytime else Stream)
 
 
 class StoppingRule:

@@ -11,7 +11,7 @@ import pytest
 import torchstein as ts
 from tests.calibration import assert_level
 from tests.training import every_source
-from tests.training.rows import exact_rows, lattice
+from tests.training.rows import exact_rows, lattice, watched
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,19 @@ def test_all_rows_count_once(found, case):
     assert result["findings"][0]["kind"] == "scale"
     assert result["findings"][0]["observed"] == pytest.approx(alone.findings[0].observed)
     assert result["effect_size"] == pytest.approx(alone.effect_size, abs=3 * alone.effect_error)
+
+
+@pytest.mark.parametrize("case", ["uneven", "empty", "repeated"])
+def test_anytime_evidence_is_that_of_one_process(found, case):
+    rows, result = exact_rows(1000, 0, coupling=0.45), found["anytime"][case]
+    alone = watched(lattice(), [rows], anytime=True, rng=0)
+    assert (result["n_rows"], bool(result["findings"])) == (1000, True)
+    assert result["statistic"] == pytest.approx(alone.statistic, rel=0.25)
+
+
+def test_anytime_level_and_a_chain_on_one_rank(found):
+    assert_level(found["anytime level"], uniform=False)
+    assert "one chain" in found["anytime chain"]
 
 
 def test_a_single_row_and_padding(found):

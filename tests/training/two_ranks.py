@@ -65,6 +65,29 @@ def main(folder):
     fitted = ts.fit(ts.Ising, wrong)
     found["fitted"] = ts.gof_test(fitted, shard(wrong, 300), distributed=True, rng=0).question
 
+    def anytime(batches, **options):
+        monitor, results = ts.Monitor(model, anytime=True, **{"rng": 0} | options), []
+        for batch in batches:
+            monitor.update(batch)
+            results.append(monitor.compute())
+        return results[-1].to_dict()
+
+    found["anytime"] = {
+        "uneven": anytime(shard(part, 50) for part in wrong.split(250)),
+        "empty": anytime([shard(wrong, 0)]),
+        "repeated": anytime([wrong]),
+    }
+    found["anytime level"] = [
+        anytime([shard(x, 20) for x in exact_rows(100, k).split(50)], rng=k, n_resamples=9)[
+            "pvalue"
+        ]
+        for k in range(20)
+    ]
+    try:
+        anytime([recording(1000, 0) if rank else wrong])
+    except ValueError as error:
+        found["anytime chain"] = str(error)
+
     stream.MOST_WAITING = 256
     found["long"] = watched(model, [shard(wrong, 100)], rng=0).to_dict()
     found["recording"] = watched(model, [shard(recording(3000, 0, 0.6), 2900)], rng=0).to_dict()

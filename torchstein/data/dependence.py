@@ -101,7 +101,7 @@ def design_effect(codes: Tensor, units: Tensor, *, in_order: bool) -> float:
     A drifting mean or one slow column hardly touches it. A factor that chance explains is 1.
     Units that are ``in_order`` are blocks, whose neighbours may be alike too.
     """
-    views, sizes = _Views(codes), units.bincount()
+    views, sizes = Views(codes), units.bincount()
     n_units, step = len(sizes), rows_per_piece(MOST_COLUMNS)
     sums = squares = torch.zeros((), dtype=torch.float32)
     for piece, labels in zip(codes.split(step), units.split(step), strict=True):
@@ -136,7 +136,7 @@ def widening(values: Tensor) -> float:
     return (1 + alike) / (1 - alike)
 
 
-class _Views:
+class Views:
     """Roughly centred features of rows, side by side. A missing value lies at its column's mean."""
 
     def __init__(self, codes: Tensor) -> None:
@@ -174,7 +174,7 @@ class _Views:
         return torch.cat([centred[:, :: self.every], centred.sum(1, keepdim=True), products], 1)
 
 
-def _scales(codes: Tensor, views: _Views, strata: Tensor | None) -> Iterator[tuple[int, Tensor]]:
+def _scales(codes: Tensor, views: Views, strata: Tensor | None) -> Iterator[tuple[int, Tensor]]:
     """Each scale, and its centred sums. Fine scales of a long table cover only its middle."""
     most_rows, scale = MOST_CELLS // max(views.width, codes.shape[1] // SCALE_STEP), 1
     if strata is not None or len(codes) <= most_rows:
@@ -208,7 +208,7 @@ def _dependent_series(
     """The views and scales at which neighbours agree: scale, values, and variance in one row."""
     if len(codes) < FEWEST_TERMS:
         return []
-    views, found = _Views(codes), []
+    views, found = Views(codes), []
     membership = views.centres.new_zeros(views.width, len(views.parts))
     for column, part in enumerate(views.parts):
         membership[part, column] = 1

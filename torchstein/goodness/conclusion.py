@@ -29,9 +29,13 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
     ranked, bounded = combination.pvalue(draws.statistics), _bounded(plan, draws)
     plan = replace(plan, refuted=bool(tally and tally.outliers.n_impossible))
     plan = replace(plan, obstacle=plan.obstacle or (None if rows.mixed else reach.UNMIXED))
-    crossed = reach.crossings(plan, rows, generator)
+    # Bets have weighed the modes already, so their crossings serve only for findings.
+    passed = rows.evidence and rows.evidence.pvalue > LEVEL
+    crossed = None if passed else reach.crossings(plan, rows, generator)
     pvalue = min([ranked, *(finding.pvalue for finding in bounded)])
     pvalue = min(pvalue, _on_grid(crossed.pvalue(), draws)) if crossed else pvalue
+    if rows.evidence:
+        ranked = pvalue = rows.evidence.pvalue
     obstacle = None if plan.refuted else plan.obstacle
     if pvalue > LEVEL and not plan.refuted:
         obstacle = obstacle or draws.obstacle or reach.obstacle(plan, rows, generator)
@@ -81,14 +85,16 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
 def _bounded(plan: Plan, draws: Draws) -> list[Finding]:
     """Findings from tail bounds, which need independent rows unless a row is impossible."""
     tally = draws.rows.tally
-    if not tally or not (plan.route == "exact" or tally.outliers.n_impossible):
+    if not tally or not (plan.route in ("exact", "anytime") or tally.outliers.n_impossible):
         return []
     found = tally.outliers.findings(tally.n_rows) + tally.parities.findings()
     return [replace(f, pvalue=_on_grid(f.pvalue, draws)) for f in found]
 
 
 def _on_grid(pvalue: float, draws: Draws) -> float:
-    """The next p-value that the bootstrap itself could give."""
+    """The next p-value that the bootstrap itself could give. Bets have no grid."""
+    if draws.rows.evidence:
+        return pvalue
     return max(1, math.ceil(pvalue * len(draws.statistics) - 1e-9)) / len(draws.statistics)
 
 

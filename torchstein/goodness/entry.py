@@ -14,7 +14,7 @@ from torchstein._support.wording import duration
 from torchstein.goodness.conclusion import conclude
 from torchstein.goodness.cost import TooSlowError
 from torchstein.goodness.draws import Draws
-from torchstein.goodness.nulls import jackknife, signs, simulation, versions
+from torchstein.goodness.nulls import evidence, jackknife, signs, simulation, versions
 from torchstein.goodness.options import Options
 from torchstein.goodness.plan import Plan, make_plan
 from torchstein.goodness.question import Question, choose_question
@@ -28,6 +28,7 @@ from torchstein.vetting import vet
 NULLS: dict[Route, Callable[[Plan, Generator], Draws]] = {
     "exact": versions.draw,
     "kdsd": versions.draw,
+    "anytime": evidence.draw,
     "signs": signs.draw,
     "jackknife": jackknife.draw,
     "simulation": simulation.draw,

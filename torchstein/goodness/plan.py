@@ -30,6 +30,8 @@ EXACT_KDSD_ROWS = 200
 _ROUTES: dict[Route, str] = {
     "exact": "exact bootstrap{of} for independent rows",
     "kdsd": "the published, asymptotic bootstrap{of}",
+    "anytime": "bets on independent rows; its p-value holds however often it is read, and all "
+    "else is for one look",
     "signs": "sign-flip bootstrap over {units}",
     "jackknife": "jackknife with a weak ridge, and sign flips over {units}",
     "simulation": "parametric bootstrap{of}, with every data set refitted {how}",
@@ -94,6 +96,8 @@ def make_plan(
     """
     model, units = question.model, rows.units
     plan = Plan(question, rows, options, "exact" if units.plain else "signs", options.n_draws)
+    if rows.evidence:
+        return replace(plan, route="anytime", obstacle=rows.evidence.obstacle)
     own_code = options.statistic or question.refit
     if (question.family or not units.plain) and not question.refit and _has_impossible(model, rows):
         # No fit removes a hard zero, and no dependence explains one.

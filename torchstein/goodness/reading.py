@@ -67,12 +67,14 @@ def read(
     return stream.finished()
 
 
-def open_stream(model: Model, options: Options, generator: Generator) -> Stream:
+def open_stream(
+    model: Model, options: Options, generator: Generator, kind: type[Stream] = Stream
+) -> Stream:
     """An empty stream. The same seed gives each rank its own random numbers."""
     ranks = options.ranks
     if ranks.size > 1:
         generator = make_generator(generator, f"rank {ranks.rank}", model.device)
-    return Stream(model, generator, ranks, options.n_draws, options.independent)
+    return kind(model, generator, ranks, options.n_draws, options.independent)
 
 
 def _table(model: Model, given: Data, marks: dict[str, Any], options: Options) -> Rows:

@@ -1,7 +1,8 @@
 """The rows of one test, as it knows them once they have been read."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Generator, Tensor
@@ -12,6 +13,21 @@ from torchstein.data.units import Units
 from torchstein.goodness.tally import Tally
 from torchstein.model import Model, has_joint
 from torchstein.sampling.imputation import complete
+
+#: A p-value for more evidence would be too small for a float.
+MOST_EVIDENCE = 690.0
+
+
+class Evidence(NamedTuple):
+    """The log of the most that bets on a stream have won, and why more is held back, if it is."""
+
+    log: float
+    obstacle: str | None = None
+
+    @property
+    def pvalue(self) -> float:
+        """It holds however often it is read, and is 0 only for an impossible row."""
+        return 0.0 if self.log == math.inf else math.exp(-min(self.log, MOST_EVIDENCE))
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Rows:
         tally: The sums of a stream's rows, which are gone.
         notes: What was done to the rows, in sentences.
         given: The table as the user gave it, by which training rows are recognised.
+        evidence: What bets on the rows won, where the test may be read at any time.
         description: What a verdict calls the rows, if they are more than one table.
         mixed: False if the chains that drew the missing values were seen not to mix.
     """
@@ -39,6 +56,7 @@ class Rows:
     tally: Tally | None = None
     notes: tuple[str, ...] = ()
     given: Data | None = None
+    evidence: Evidence | None = None
     description: str = ""
     mixed: bool = True
 

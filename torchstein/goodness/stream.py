@@ -65,6 +65,11 @@ class Stream:
         self.tally: Tally | None = None
         self.history: History | None = None
 
+    @property
+    def n_given(self) -> int:
+        """``n_rows``, and any rows that a subclass holds back."""
+        return self.n_rows
+
     def add(self, data: Data) -> None:
         """Take the next rows."""
         for name in ("groups", "weights"):

@@ -83,14 +83,21 @@ class Tally:
 
     @torch.no_grad()
     def update(
-        self, data: Data, positions: Tensor, generator: Generator, part: bool = False
+        self,
+        data: Data,
+        positions: Tensor,
+        generator: Generator,
+        part: bool = False,
+        buckets: Tensor | None = None,
     ) -> None:
         """Add complete rows, which the user knows by ``positions``.
 
         ``part`` says that other rows will be added to these, or merged with them.
+        ``buckets`` gives each row its bucket, which is otherwise dealt.
         """
         order = torch.randperm(len(data), generator=generator, device=positions.device)
-        buckets, unit = self._deal(data, order, generator, part), 1.0
+        buckets = self._deal(data, order, generator, part) if buckets is None else buckets
+        unit = 1.0
         self.n_rows += len(data)
         if data.weights is not None:
             repeats, unit = as_repeats(data.weights, generator)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05
 
-Route = Literal["exact", "kdsd", "signs", "jackknife", "simulation", "permutation"]
+Route = Literal["exact", "anytime", "kdsd", "signs", "jackknife", "simulation", "permutation"]
 Asked = Literal["model", "family", "difference", "interactions"]
 
 # Beyond this many sites, ``to_dict`` lists only the strongest pairs.
@@ -74,7 +74,8 @@ class Result:
         question: The same in one word: this "model", or some model of its "family".
             Between samples, it is any "difference", or one in their "interactions".
         route: How p was found: the "exact" bootstrap, flipped "signs", the "jackknife",
-            "simulation" of data sets, "permutation", or the published bootstrap of "kdsd".
+            "simulation" of data sets, "permutation", the published bootstrap of "kdsd", or
+            "anytime" bets.
         n_rows: The number of rows given.
         rows_used: How many of them entered the statistic.
         effective_rows: How many independent, equally weighted rows they are worth.

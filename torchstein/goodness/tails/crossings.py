@@ -28,14 +28,19 @@ MOST_PAIRED = 256
 MOST_FINDINGS, SHOWN_SITES = 6, 24
 
 
+def affordable_rows(model: Model, survey: Survey) -> int:
+    """How many rows of one test make the far move."""
+    affordable = int(N_CHAINS * FAR_WORK / (2 * survey.sweeps * model.sweep_work()))
+    return min(MOST_ROWS, max(FEWEST_ROWS, affordable))
+
+
 class Crossings:
     """A random few of some independent rows, and where the far move takes them."""
 
     def __init__(self, model: Model, survey: Survey, codes: Tensor, generator: Generator) -> None:
         assert survey.far
         self.model, self.modes = model, survey.modes
-        affordable = int(N_CHAINS * FAR_WORK / (2 * survey.sweeps * model.sweep_work()))
-        most = min(MOST_ROWS, max(FEWEST_ROWS, affordable))
+        most = affordable_rows(model, survey)
         order = torch.randperm(len(codes), generator=generator, device=codes.device)
         self.before = codes[order[:most]]
         # Where rows are few, each gets a second chance to cross.
