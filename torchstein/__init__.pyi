@@ -32,6 +32,7 @@ from .models.pairwise.k_pairwise import KPairwise as KPairwise
 from .models.pairwise.ordinal import Ordinal as Ordinal
 from .models.pairwise.potts import Potts as Potts
 from .models.rbm.model import RBM as RBM
+from .models.tilt.conditional import Conditional as Conditional
 from .models.tilt.static import Tempered as Tempered
 from .models.tilt.static import Tilted as Tilted
 from .monitor import Monitor as Monitor

@@ -121,6 +121,7 @@ def compare(
     *,
     loss: LossName = "pseudolikelihood",
     sites: Iterable[int | str] | slice | None = None,
+    covariates: Any = None,
     groups: Any = None,
     weights: Any = None,
     counts: Any = None,
@@ -141,6 +142,8 @@ def compare(
         loss: "likelihood" ranks by −log μ(x) instead, which also judges the weights of modes.
             A note says so if the other loss would clearly rank two candidates the other way.
         sites: The columns to score, by name or index. The others then serve as covariates.
+        covariates: For each row, numbers or labels. Each model takes those that it depends on,
+            and a family is fitted with all. Rows that lack some model's lags count for none.
         groups: For each row, its independent unit. Without them, serial dependence is looked for
             and the rows are cut into blocks. No fold splits a group or a block.
         weights: The share of each row in the population.
@@ -164,11 +167,12 @@ def compare(
     values = data.codes if isinstance(data, Data) else data
     device = models[0].device if models else values.device if torch.is_tensor(values) else "cpu"
     generator = make_generator(rng, "compare", device)
-    marks = {"groups": groups, "weights": weights, "counts": counts}
+    marks = {"groups": groups, "weights": weights, "counts": counts, "covariates": covariates}
     entries = {
         name: _enter(name, candidate, data, marks, refit, generator)
         for name, candidate in named.items()
     }
+    entries = _with_inputs(entries)
     rows = _common_rows(entries)
     found = Units.of(rows, checked_independent(independent) or None)
     units = found.labels(rows)
@@ -275,6 +279,17 @@ def _enter(
         f"candidate {name!r} {doubt}; say refit=False if these rows are new to every model, "
         "or refit=True to cross-validate"
     )
+
+
+def _with_inputs(entries: dict[str, _Entry]) -> dict[str, _Entry]:
+    """Each model's rows with its covariates and history, where every model has those."""
+    tables = [e.model.with_inputs(e.data) if e.model else e.data for e in entries.values()]
+    masks = [table.covariates.known for table in tables if table.covariates]
+    if masks and not (known := torch.stack(masks).all(0)).all():
+        tables = [table.take(known) for table in tables]
+        if not known.any():
+            raise ValueError("no row has all the earlier rows that the models' lags need")
+    return {n: e._replace(data=t) for (n, e), t in zip(entries.items(), tables, strict=True)}
 
 
 def _common_rows(entries: dict[str, _Entry]) -> Data:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -30,7 +31,7 @@ LAW = ("logits", "all_logits", "log_odds", "log_density")
 _SHORTCUTS = (
     *(*LAW[1:], "log_factors", "interactions", "fast_loss", "general_loss", "estimators"),
     *("draw", "resample", "advance", "jump", "move", "versions", "fast_impute"),
-    *("sums_out_missing", "log_z", "refill", "leap", "anneal", "sweep_work"),
+    *("sums_out_missing", "shifted_sweep", "log_z", "refill", "leap", "anneal", "sweep_work"),
 )
 
 
@@ -70,6 +71,9 @@ class Model(nn.Module, ABC):
 
     #: Whether one pass over all conditionals of all rows is too slow for the test to make.
     costly: bool = False
+
+    #: How many earlier rows the law of a row depends on.
+    lags: int = 0
 
     _anchor: Tensor
     _training: "Training | None" = None
@@ -195,6 +199,32 @@ class Model(nn.Module, ABC):
         """Codes as the model's own states: a tensor for numbers, an array for text."""
         return decode(codes, self.states, self.dtype)
 
+    # Covariates
+
+    def with_inputs(self, data: Data, further: int = 0) -> Data:
+        """``data`` with the covariates and history that the law needs, and ``further`` lags."""
+        if data.covariates and not self.tabular():
+            raise ValueError(
+                f"{type(self).__name__} has no rows in a table, so it takes no covariates"
+            )
+        return replace(data, covariates=data.covariates.matched(())) if data.covariates else data
+
+    def given(self, covariates: Any) -> Self:
+        """The law of rows with these covariates. Its hooks take those rows, or stacks of them."""
+        return self
+
+    def at(self, rows: Tensor) -> Self:
+        """A model from ``given``, for the rows at these positions in such a stack."""
+        return self
+
+    def typical(self) -> "Model":
+        """One law that stands for those of all rows, where moves and probes are chosen."""
+        return self
+
+    def log_sums(self, holed: Tensor) -> Tensor | None:
+        """For a model from ``given``: log Σ exp ``log_density`` over each row's completions."""
+        return None
+
     # Conditionals and structure
 
     def check_joint(self, task: str) -> None:
@@ -273,8 +303,9 @@ class Model(nn.Module, ABC):
         step = rows_per_piece(max(map(len, classes), default=1) * self.n_states)
         for start in range(0, len(codes), step):
             rows = result[start : start + step]
+            model = self.at(torch.arange(start, start + len(rows), device=rows.device))
             for sites in classes:
-                logits = self.logits(rows, sites)
+                logits = model.logits(rows, sites)
                 if beta is not None:
                     logits = logits * beta[start : start + step, None, None]
                 rows[:, sites] = categorical(logits, generator)
@@ -295,12 +326,24 @@ class Model(nn.Module, ABC):
             holed = free[:, sites].any(1).nonzero()[:, 0]
             for rows in filter(len, holed.split(rows_per_piece(len(sites) * self.n_states))):
                 current = result[rows]
-                logits = self.logits(current, sites)
+                logits = self.at(rows).logits(current, sites)
                 logits = logits if beta is None else logits * beta[rows, None, None]
                 drawn = categorical(logits, generator)
                 kept = ~free[rows[:, None], sites]
                 result[rows[:, None], sites] = torch.where(kept, current[:, sites], drawn)
         return result.to(codes.dtype)
+
+    def shifted_sweep(
+        self,
+        codes: Tensor,
+        shifts: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None,
+        free: Tensor | None,
+    ) -> Tensor | None:
+        """A fast ``refill``, with ``shifts[row % len(shifts)]`` added to the log odds or logits."""
+        return None
 
     def sweep_work(self) -> float:
         """Roughly the nanoseconds of one row's sweep, among a few hundred. It sets budgets."""
@@ -418,6 +461,10 @@ class Model(nn.Module, ABC):
         raise ValueError(
             f"{cls.__name__} cannot be built from data alone; give fit a model to start from"
         )
+
+    def on_edges(self, data: Data, edges: Tensor) -> Self:
+        """The model that a fit of this family starts from, if only ``edges`` may interact."""
+        return self.blank(data, edges).to(self.device, self.dtype)
 
     def penalised(self) -> list[nn.Parameter]:
         """The parameters that ``l1`` and ``l2`` act on: interactions, not fields."""

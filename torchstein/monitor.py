@@ -74,6 +74,8 @@ class Monitor:
         if anytime not in (True, False):
             raise ValueError(f"anytime must be True or False, not {anytime!r}")
         self.anytime, self.distributed, self.sampler = bool(anytime), distributed, sampler
+        if sampler is not None and self.model.lags:
+            raise ValueError("lags need rows in their order, which a DistributedSampler breaks up")
         if not (rng is None or isinstance(rng, Generator)):
             make_generator(rng, "monitor")
         # None must not draw on the global generator, as it does elsewhere.
@@ -91,7 +93,9 @@ class Monitor:
         self._stream: Stream | None = None
         self._snapshot: Snapshot | None = None
 
-    def update(self, batch: Any, *, groups: Any = None, weights: Any = None) -> None:
+    def update(
+        self, batch: Any, *, groups: Any = None, weights: Any = None, covariates: Any = None
+    ) -> None:
         """Add rows: a table, a batch of images, or a DataLoader's ``[x, y]``. NaN is missing.
 
         Args:
@@ -99,6 +103,7 @@ class Monitor:
             groups: For each row, its independent unit, such as its chain. A label means the same
                 in every batch.
             weights: The share of each row in the population, on one scale for all batches.
+            covariates: For each row, numbers or labels that are held fixed, as in ``gof_test``.
 
         Raises:
             ValueError: If the parameters have changed since the first batch.
@@ -111,7 +116,7 @@ class Monitor:
                 )
             if (data := encode_batch(self.model, batch, self.n_rows)) is None:
                 return
-            data = marked(data, groups, weights)
+            data = marked(data, groups, weights, covariates)
             if self.sampler is not None:
                 data = data.take(slice(own_rows(self.sampler) - self.n_rows))
             if len(data):

@@ -30,13 +30,17 @@ def sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
 ) -> Tensor:
-    """Redraw the sites in ``order``, ``repeats`` times over, where ``free`` if it has rows."""
+    """Redraw the sites in ``order``, ``repeats`` times over, where ``free`` if it has rows.
+
+    If the (rows, sites, 1) ``shifts`` have rows, those are added to the log odds in turn.
+    """
     result = codes.to(torch.int8, copy=True, memory_format=torch.contiguous_format)
     graph = _binary_form(edges, weights, fields)
     work = len(codes) * len(order) * repeats * (8 + len(graph[1]) / len(fields) / 4)
     arguments = (result.numpy(), *graph, order, repeats, beta, seed, np.ascontiguousarray(free.T))
-    in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
+    in_threads(_sweep, -(-len(codes) // LANES), work, *arguments, shifts)
     return result.to(codes.dtype)
 
 
@@ -137,16 +141,26 @@ def _sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
 ) -> None:
     pull, block = _workspace(codes.shape[1])
+    added = np.zeros((shifts.shape[1], LANES), float32)
     for first_row in range(first_block * LANES, last_block * LANES, LANES):
         n_lanes = min(LANES, len(codes) - first_row)
         streams, coldness = seeded_streams(seed, first_row), beta[first_row:]
         carry_in(codes, first_row, n_lanes, block)
+        for lane in range(n_lanes if len(shifts) else 0):
+            own = shifts[(first_row + lane) % len(shifts)]
+            for site in range(len(own)):
+                added[site, lane] = own[site, 0]
         for _ in range(repeats):
             for site in order:
                 mix_rows(pull, block, sources, slopes, starts[site], starts[site + 1])
                 intercept = intercepts[site]
+                if len(shifts):
+                    extra = added[site]
+                    for lane in range(n_lanes):
+                        pull[lane] += extra[lane]
                 if len(free):
                     loose = free[site, first_row:]
                     for lane in range(n_lanes):

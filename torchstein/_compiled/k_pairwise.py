@@ -24,6 +24,7 @@ def sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
     *,
     steps: np.ndarray,
 ) -> Tensor:
@@ -36,7 +37,7 @@ def sweep(
     work = len(codes) * len(order) * repeats * 100
     free = np.ascontiguousarray(free)
     arguments = (result.numpy(), slopes, intercepts, steps, order, repeats, beta, seed, free)
-    in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
+    in_threads(_sweep, -(-len(codes) // LANES), work, *arguments, shifts)
     return result.to(codes.dtype)
 
 
@@ -53,6 +54,7 @@ def _sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
 ) -> None:
     log_odds = np.empty_like(intercepts)
     for first_row in range(first_block * LANES, last_block * LANES, LANES):
@@ -60,6 +62,8 @@ def _sweep(
         for lane in range(min(LANES, len(codes) - first_row)):
             row, coldness, count = codes[first_row + lane], beta[first_row + lane], 0
             log_odds[:] = intercepts
+            for site in range(shifts.shape[1]):
+                log_odds[site] += shifts[(first_row + lane) % len(shifts), site, 0]
             for site in range(len(row)):
                 if row[site]:
                     _add_row(log_odds, slopes, site, float32(1))

@@ -22,6 +22,7 @@ def sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
 ) -> Tensor:
     """Like the Ising model's ``sweep``. ``fields`` is padded with -inf."""
     result = _checked_copy(codes, fields.shape[1])
@@ -36,6 +37,7 @@ def sweep(
         beta,
         seed,
         np.ascontiguousarray(free),
+        shifts,
     )
     in_threads(_sweep, -(-len(codes) // LANES), work, *arguments)
     return result.to(codes.dtype)
@@ -88,6 +90,7 @@ def _sweep(
     beta: np.ndarray,
     seed: int,
     free: np.ndarray,
+    shifts: np.ndarray,
 ) -> None:
     (d, q), n_chunks = fields.shape, table.shape[1]
     block = np.empty((d, min(LANES, len(codes))), np.int16)
@@ -111,6 +114,10 @@ def _sweep(
                     field, chunk, place = fields[site, state], state // CHUNK, state % CHUNK
                     for lane in range(n_lanes):
                         logits[state, lane] = (pull[chunk, lane, place] + field) * coldness[lane]
+                for lane in range(n_lanes if len(shifts) else 0):
+                    own = shifts[(first_row + lane) % len(shifts), site]
+                    for k in range(len(own)):
+                        logits[q - len(own) + k, lane] += own[k] * coldness[lane]
                 categorical(logits, streams, n_lanes, scratch, block[site])
                 for lane in range(n_lanes if len(free) else 0):
                     if not free[first_row + lane, site]:

@@ -13,6 +13,7 @@ from torch.utils import data as loading
 
 from torchstein._support.limits import check_size, rows_per_piece
 from torchstein.data.containers import is_sample_set
+from torchstein.data.covariates import as_covariates
 from torchstein.data.table import Data, joined
 
 if TYPE_CHECKING:
@@ -82,8 +83,9 @@ def hold(batches: Iterator[Data], most_rows: float) -> tuple[Data | None, bool]:
     return joined(tables + recent) if n_rows else None, n_rows <= most_rows
 
 
-def marked(batch: Data, groups: Any, weights: Any) -> Data:
-    """The batch with these groups and weights. A label means the same in every batch and rank."""
+def marked(batch: Data, groups: Any, weights: Any, covariates: Any = None) -> Data:
+    """The batch with these marks. A group's label means the same in every batch and rank."""
+    batch = batch.annotate(covariates=covariates)
     if weights is not None:
         # One batch of a stream may well weigh nothing.
         batch = replace(batch, weights=batch.amounts(weights, "weights", may_be_zero=True))
@@ -98,14 +100,19 @@ def marked(batch: Data, groups: Any, weights: Any) -> Data:
     return replace(batch, groups=torch.tensor(labels).to(batch.codes.device, torch.long))
 
 
-def annotated(batches: Iterator[Data], groups: Any, weights: Any) -> Iterator[Data]:
-    """The batches, each with its slice of ``groups`` and of ``weights``, where those are given."""
-    start = 0
+def annotated(
+    batches: Iterator[Data], groups: Any, weights: Any, covariates: Any = None
+) -> Iterator[Data]:
+    """The batches, each with its slice of those marks that are given."""
+    start, covariates = 0, None if covariates is None else as_covariates(covariates)
     for batch in batches:
         span, start = slice(start, start + len(batch)), start + len(batch)
         yield marked(
-            batch, *(None if values is None else values[span] for values in (groups, weights))
+            batch,
+            *(None if values is None else values[span] for values in (groups, weights, covariates)),
         )
+    if covariates:
+        as_covariates(covariates, start)
     for name, values in (("groups", groups), ("weights", weights)):
         if values is not None and len(values) != start:
             raise ValueError(f"{name} has {len(values):,} entries, but there are {start:,} rows")

@@ -36,6 +36,7 @@ def as_data(
     weights: Any = None,
     groups: Any = None,
     counts: Any = None,
+    covariates: Any = None,
 ) -> Data:
     """``Data`` from a (rows, sites) tensor, array, DataFrame or list. NaN and None are missing.
 
@@ -51,6 +52,7 @@ def as_data(
         weights: The share of each row in the population.
         groups: For each row, a label of the independent unit that it belongs to.
         counts: How many times each row was seen.
+        covariates: For each row, numbers or labels that fits and tests hold fixed.
 
     >>> data = as_data([["no", "yes"], ["yes", None]], names=["cough", "fever"])
     >>> data.states[0], data.codes.tolist()
@@ -75,7 +77,9 @@ def as_data(
         data = conventions.with_labels(data, labels)
     if states is not None or changed:
         data = settle(data, states, truths=_holds_truths(table))
-    return data.repeated(own_counts).annotate(weights=weights, groups=groups, counts=counts)
+    return data.repeated(own_counts).annotate(
+        weights=weights, groups=groups, counts=counts, covariates=covariates
+    )
 
 
 def _declared(data: Data) -> tuple[bool, ...]:

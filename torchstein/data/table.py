@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchstein._support.limits import check_size
+from torchstein.data.covariates import Covariates, as_covariates
 from torchstein.data.states import States, show
 
 MISSING = -1
@@ -54,6 +55,7 @@ class Data:
         marks: The text, such as NA, that a file had where values are missing. A model with a
             state of that name takes it as that state.
         tabulated: The table and the counts that these rows stand for, if it brought its own.
+        covariates: What is held fixed beside each row.
     """
 
     codes: Tensor
@@ -66,6 +68,7 @@ class Data:
     notes: tuple[str, ...] = ()
     marks: "Data | None" = None
     tabulated: "tuple[Data, Any] | None" = None
+    covariates: Covariates | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -129,12 +132,13 @@ class Data:
         )
 
     def take(self, rows: Any) -> "Data":
-        """The rows picked by a slice, indices or a mask, with their weights and groups."""
+        """The rows picked by a slice, indices or a mask, with all that they carry."""
         return replace(
             self,
             codes=self.codes[rows],
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
+            covariates=self.covariates and self.covariates[rows],
             marks=self._marks(lambda marks: marks.take(rows)),
             tabulated=None,
         )
@@ -150,6 +154,7 @@ class Data:
             codes=self.codes.to(device),
             weights=None if self.weights is None else self.weights.to(device),
             groups=None if self.groups is None else self.groups.to(device),
+            covariates=self.covariates and self.covariates.to(device),
             marks=self._marks(lambda marks: marks.to(device)),
             tabulated=self.tabulated and (self.tabulated[0].to(device), self.tabulated[1]),
         )
@@ -164,13 +169,22 @@ class Data:
         """Whether there is one of ``values`` for each row of the table that brought counts."""
         return self.tabulated is not None and np.shape(values) == (len(self.tabulated[0]),)
 
-    def annotate(self, *, weights: Any = None, groups: Any = None, counts: Any = None) -> "Data":
-        """The same rows with weights or groups, each repeated as often as ``counts`` says."""
-        data = self
-        if self.tabulated and any(map(self._is_for_table, (weights, groups, counts))):
+    def annotate(
+        self, *, weights: Any = None, groups: Any = None, counts: Any = None, covariates: Any = None
+    ) -> "Data":
+        """The same rows with these marks, each repeated as often as ``counts`` says."""
+        data, covariates = self, None if covariates is None else as_covariates(covariates)
+        marks = (weights, groups, counts, covariates and covariates.values[:, 0].cpu())
+        if self.tabulated and any(map(self._is_for_table, marks)):
             data, own = self.tabulated
             counts = own if counts is None and weights is None else counts
-            return data.annotate(weights=weights, groups=groups, counts=counts)
+            return data.annotate(
+                weights=weights, groups=groups, counts=counts, covariates=covariates
+            )
+        if covariates:
+            data = replace(
+                data, covariates=as_covariates(covariates, len(self)).to(self.codes.device)
+            )
         if weights is not None:
             data = replace(data, weights=self.amounts(weights, "weights"))
         if groups is not None:
@@ -255,4 +269,8 @@ def joined(parts: Sequence[Data]) -> Data:
         if 0 < len(values) < len(parts):
             raise ValueError(f"some batches have {name}, and others have none")
         columns[name] = torch.cat(values) if values else None
+    if covariates := [part.covariates for part in parts if part.covariates]:
+        if len(covariates) < len(parts):
+            raise ValueError("some batches have covariates, and others have none")
+        columns["covariates"] = Covariates.joined(covariates)
     return replace(parts[0], **columns, independent=len(parts) == 1 and parts[0].independent)

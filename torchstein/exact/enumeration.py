@@ -62,7 +62,9 @@ def in_double(model: Model) -> Model:
         return model
     try:
         double = copy.deepcopy(model).double()
-        double.all_logits(torch.zeros(1, model.n_sites, dtype=torch.long, device=model.device))
+        double.typical().all_logits(
+            torch.zeros(1, model.n_sites, dtype=torch.long, device=model.device)
+        )
     except (RuntimeError, TypeError):
         return model
     return double

@@ -20,6 +20,7 @@ from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.pieces import pieces_of
 from torchstein._support.randomness import Rng, draw_seed, make_generator
 from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint, row_sketch
+from torchstein.data.lags import with_known_history
 from torchstein.data.recipe import Recipe
 from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
@@ -29,7 +30,7 @@ from torchstein.fitting.errors import Training
 from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
 from torchstein.model import Model
-from torchstein.models import family_named
+from torchstein.models import driven, family_named
 from torchstein.vetting import vet
 
 
@@ -38,6 +39,8 @@ def fit(
     family: type[Model] | Model | str,
     data: Any,
     *,
+    covariates: Any = None,
+    lags: int = 0,
     graph: Any = None,
     method: str | None = None,
     l1: float | str = 0.0,
@@ -59,6 +62,10 @@ def fit(
     Args:
         family: A class, its name in lower case, or a model to start from, which is not changed.
         data: (rows, sites). The fit runs on its device, or on that of the model to start from.
+        covariates: For each row, numbers or labels on which the fields depend linearly. The
+            result is then a ``Conditional`` model, with the family as its ``base``.
+        lags: The fields also depend on so many earlier rows of the same group. Rows that lack
+            them serve only as history.
         graph: A boolean (d, d) matrix of the pairs that may interact. By default, all.
         method: "pseudolikelihood", "exact" (the likelihood, for small models), "likelihood"
             (by Monte Carlo), "discrepancy", or one of the family's own.
@@ -86,9 +93,15 @@ def fit(
     0.69
     """
     _check_numbers(l1=l1, l2=l2, **options)
-    marks = {"weights": weights, "groups": groups, "counts": counts}
+    marks = {"weights": weights, "groups": groups, "counts": counts, "covariates": covariates}
     given = options | ({} if states is None else {"states": states})
     model, rows, generator, rest = _prepare(family, data, graph, rng, marks, given)
+    if check_count(lags, "lags", 0) not in (0, model.lags) and model.typical() is not model:
+        raise ValueError(
+            f"the model to start from has lags={model.lags}, which a fit cannot change"
+        )
+    if (rows.covariates or lags) and model.typical() is model:
+        model = driven(model, rows, lags)
     settings = {"method": method or estimators.default_method(model), "l1": l1, "l2": l2} | rest
     settings |= {"independent": True} if checked_independent(independent) else {}
     _run(model, rows, generator, jsonable(settings))
@@ -143,6 +156,8 @@ def estimate(
         raise ValueError(
             f"neither {type(model).__name__} nor method={method!r} has the option {unknown[0]!r}"
         )
+    if model.typical() is not model and method != "pseudolikelihood":
+        raise ValueError(f"covariates and lags need method='pseudolikelihood', not {method!r}")
     if not trainable(model):
         raise ValueError(f"this {type(model).__name__} has no parameters to fit")
     if (dtype := model.dtype) in (torch.float16, torch.bfloat16):
@@ -187,7 +202,8 @@ def _prepare(
 def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]) -> None:
     if data.n_missing == data.codes.numel():
         raise ValueError("every value in the data is missing")
-    _refuse_impossible(model, data)
+    data = with_known_history(model.with_inputs(data))
+    _refuse_impossible(model.typical(), data)
     settings = dict(options)
     if settings.pop("independent", False):
         data = replace(data, groups=None, independent=True)

@@ -91,11 +91,12 @@ def _sandwich(model: Model, data: Data) -> dict[str, Any]:
     generator, point = make_generator(0, "errors", model.device), flatten(model)
     units = Units.of(data, options.get("independent"))
     holed = data.n_missing and not model.sums_out_missing()
-    codes = impute(model, data.codes, generator) if holed else data.codes
+    z = data.covariates
+    codes = impute(model.given(z), data.codes, generator) if holed else data.codes
     weights = codes.new_ones(len(codes)) if data.weights is None else data.weights
     shares, size = weights.double() / weights.sum(), effective_size(len(data), data.weights)
 
-    make_loss, curved = _losses(model, options["method"], codes, shares, generator)
+    make_loss, curved = _losses(model, options["method"], Rows(codes, shares, z), generator)
     problem = Problem(model, size, report.get("l2") or 0.0, 0)
     ridge = 2 * problem.ridge.clamp(min=FIELD_RIDGE / size)
     # What a lasso removed stays at zero, as do hard zeros at -inf.
@@ -112,7 +113,9 @@ def _sandwich(model: Model, data: Data) -> dict[str, Any]:
     response = slopes(read, point, free)[:, finite].T @ inverse
     labels = units.labels(data) if units.serial else _dealt(units.labels(data), generator)
     sizes = labels.bincount(shares)
-    gradients = _by_bucket(make_loss, point, codes, shares, labels, curved.batched)[:, free]
+    gradients = _by_bucket(make_loss, point, Rows(codes, shares, z), labels, curved.batched)[
+        :, free
+    ]
     moves = response @ (gradients - sizes[:, None] * gradients.sum(0)).T
     variance = moves.square() @ (1 / (1 - sizes))
     if units.serial:
@@ -120,22 +123,20 @@ def _sandwich(model: Model, data: Data) -> dict[str, Any]:
     # A state that was never seen has no gradient, and only the ridge limits its parameter.
     variance += (response @ curvature @ inverse).square() @ ridge[free] / size
     if holed:
-        draws = [impute(model, data.codes, generator) for _ in range(N_COMPLETIONS)]
-        others = torch.cat([make_loss(Rows(c[None], shares[None]))(point)[1] for c in draws])
+        draws = [impute(model.given(z), data.codes, generator) for _ in range(N_COMPLETIONS)]
+        others = torch.cat([make_loss(Rows(c[None], shares[None], z))(point)[1] for c in draws])
         lost = (others[:, free] @ response.T).var(0) / (variance + 1e-30)
         variance /= 1 - lost.clamp(max=0.95)
     errors = [math.sqrt(value) if value > 0 else None for value in variance.tolist()]
     return {"errors": errors, "freedom": max(1.0, 1 / float(sizes.square().sum()) - 1)}
 
 
-def _losses(
-    model: Model, method: str, codes: Tensor, shares: Tensor, generator: Generator
-) -> tuple[MakeLoss, Loss]:
+def _losses(model: Model, method: str, table: Rows, generator: Generator) -> tuple[MakeLoss, Loss]:
     """The loss whose gradient varies with the rows, and the one that has the curvature."""
     own = partial(pseudolikelihood_loss, model)
     if method == "discrepancy":
         raise ValueError("a fit by method='discrepancy' has no standard errors; use the default")
-    rows = merged_rows(codes[None], shares)
+    rows = merged_rows(table.codes[None], table.shares, table.covariates)
     if (whole := own(rows)).is_likelihood or method == "pseudolikelihood":
         return own, whole
     if math.prod(model.cardinalities[:64]) <= 4 * N_REFERENCE:
@@ -172,9 +173,10 @@ def _dealt(labels: Tensor, generator: Generator) -> Tensor:
 
 
 def _by_bucket(
-    make_loss: MakeLoss, point: Tensor, codes: Tensor, shares: Tensor, labels: Tensor, batched: bool
+    make_loss: MakeLoss, point: Tensor, table: Rows, labels: Tensor, batched: bool
 ) -> Tensor:
     """(buckets, parameters): each bucket's part of the loss's gradient."""
+    codes, shares, z = table
     members, gradients = labels.argsort().split(labels.bincount().tolist()), []
     step = rows_per_piece(max(8 * point.numel(), max(map(len, members)) * codes.shape[1]))
     step = step if batched else 1
@@ -182,6 +184,6 @@ def _by_bucket(
         rows = pad_sequence(list(members[first : first + step]), True, -1)
         parts = shares[rows] * (rows >= 0)
         totals = parts.sum(1, keepdim=True)
-        loss = make_loss(Rows(codes[rows], (parts / totals).nan_to_num()))
+        loss = make_loss(Rows(codes[rows], (parts / totals).nan_to_num(), z and z[rows]))
         gradients.append(loss(point.repeat(len(rows), 1))[1].nan_to_num() * totals)
     return torch.cat(gradients)

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.progress import progress
 from torchstein._support.randomness import make_generator
+from torchstein.data.covariates import Covariates
 from torchstein.data.table import Data
 from torchstein.data.units import effective_size
 from torchstein.fitting.entry import estimate, forget
@@ -32,7 +33,7 @@ def family_fit(model: Model, data: Data, generator: Generator, *, cold: bool = F
     The search begins at the model's parameters, or if ``cold``, knows nothing of them.
     """
     if not (cold or data.n_missing or has_own_way(model)):
-        return refit_many(model, data.codes[None], generator, weights=data.weights)[0]
+        return refit_many(model, data.codes[None], generator, data.weights, data.covariates)[0]
     fitted = _copy(model)
     if cold:
         forget(fitted, generator)
@@ -43,38 +44,52 @@ def family_fit(model: Model, data: Data, generator: Generator, *, cold: bool = F
 
 @torch.inference_mode(False)
 def refit_many(
-    start: Model, codes: Tensor, generator: Generator, weights: Tensor | None = None
+    start: Model,
+    codes: Tensor,
+    generator: Generator,
+    weights: Tensor | None = None,
+    covariates: Covariates | None = None,
 ) -> list[Model]:
-    """``family_fit`` on each of (sets, rows, sites) codes, whose rows share ``weights``."""
+    """``family_fit`` on each of (sets, rows, sites) codes, whose rows share the rest."""
     if has_own_way(start) or (codes.min() < 0 and not start.sums_out_missing()):
         ordered = (True,) * start.n_sites
         return [
-            family_fit(start, Data(table, start.names, start.states, ordered, weights), generator)
+            family_fit(
+                start,
+                Data(table, start.names, start.states, ordered, weights, covariates=covariates),
+                generator,
+            )
             for table in progress(codes, "Refitting")
         ]
-    return _refits(start, merged_rows(codes, weights), effective_size(codes.shape[1], weights))
+    return _refits(
+        start, merged_rows(codes, weights, covariates), effective_size(codes.shape[1], weights)
+    )
 
 
 @torch.inference_mode(False)
-def refit_weighted(start: Model, codes: Tensor, weights: Tensor, size: float) -> list[Model]:
+def refit_weighted(
+    start: Model, codes: Tensor, weights: Tensor, size: float, covariates: Covariates | None = None
+) -> list[Model]:
     """Fits to the same complete rows under each of (sets, rows) weights, with one ridge.
 
     They are exact minima even for a family with its own way, since their differences count.
     """
     shares = weights.double() / weights.sum(1, keepdim=True)
-    return _refits(start, Rows(codes.expand(len(weights), -1, -1), shares), size)
+    return _refits(start, Rows(codes.expand(len(weights), -1, -1), shares, covariates), size)
 
 
 def _refits(start: Model, sets: Rows, size: float) -> list[Model]:
     if start.dtype in (torch.float16, torch.bfloat16):
         start = _copy(start).float()
-    scratch, origin, (codes, shares) = _copy(start), flatten(start), sets
+    scratch, origin, (codes, shares, z) = _copy(start), flatten(start), sets
     problem = Problem(scratch, size, WEAK_RIDGE / size, MAX_ITER, PRECISION)
-    batched = pseudolikelihood_loss(scratch, Rows(codes[:1, :1], shares[:1, :1])).batched
+    batched = pseudolikelihood_loss(
+        scratch, Rows(codes[:1, :1], shares[:1, :1], z and z[:1])
+    ).batched
     step = rows_per_piece(8 * codes.shape[1:].numel()) if batched else 1
     fits = []
     for at in progress(range(0, len(codes), step), "Refitting"):
-        rows = Rows(codes[at : at + step], shares[at : at + step])
+        rows = Rows(codes[at : at + step], shares[at : at + step], z)
         loss = pseudolikelihood_loss(scratch, rows)
         for point in loss.settle(problem.search(loss, origin.repeat(len(rows.codes), 1)).point):
             fits.append(_copy(start))
@@ -92,7 +107,7 @@ def on_own_graph(model: Model, data: Data) -> Model:
         return model
     # Only its fit knows which of a family's states are ordered, and it has been made.
     data = replace(data, ordered=(True,) * model.n_sites)
-    return model.blank(data, graph[0][graph[1]]).to(model.device, model.dtype)
+    return model.on_edges(data, graph[0][graph[1]])
 
 
 @torch.inference_mode(False)

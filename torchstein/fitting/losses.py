@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import pieces_of
+from torchstein.data.covariates import Covariates
 from torchstein.data.fingerprints import row_hashes
 from torchstein.exact.enumeration import MAX_ENUMERATED, can_enumerate, states
 from torchstein.fitting.flat import assign, flat_gradient, trainable
@@ -23,13 +24,21 @@ class Rows(NamedTuple):
     Attributes:
         codes: (sets, rows, sites).
         shares: (sets, rows), in float64; each set's add up to one.
+        covariates: With (rows, k) values for all sets, or (sets, rows, k).
     """
 
     codes: Tensor
     shares: Tensor
+    covariates: Covariates | None = None
 
 
-def merged_rows(codes: Tensor, weights: Tensor | None = None, *, merge: bool = True) -> Rows:
+def merged_rows(
+    codes: Tensor,
+    weights: Tensor | None = None,
+    covariates: Covariates | None = None,
+    *,
+    merge: bool = True,
+) -> Rows:
     """(sets, rows, sites) codes with each set's equal rows merged, where that saves work.
 
     >>> merged_rows(torch.tensor([[[0, 1], [0, 1], [0, 1], [1, 1]]])).shares.sort().values
@@ -39,6 +48,8 @@ def merged_rows(codes: Tensor, weights: Tensor | None = None, *, merge: bool = T
     if weights is None:
         weights = torch.ones(n_rows, dtype=torch.float64, device=codes.device)
     shares = weights / weights.sum()
+    if covariates and covariates.n_used:
+        return Rows(codes, shares.expand(n_sets, -1), covariates)
     tables: list[Tensor] = []
     totals = []
     for table in codes:

@@ -44,7 +44,7 @@ def pseudolikelihood(
     A costly model, or any of ``epochs``, ``batch_size`` and ``lr``, calls for minibatches.
     """
     if model.costly or (epochs, batch_size, lr) != (None, None, None):
-        loss = minibatches.pseudolikelihood_loss(model, generator)
+        loss = minibatches.pseudolikelihood_loss(generator)
         return minibatches.train(model, data, loss, generator, l1, l2, epochs, batch_size, lr)
     size = effective_size(len(data), data.weights)
     problem = Problem(model, size, weak_ridge(model, size) if l2 is None else l2, max_iter)
@@ -114,7 +114,11 @@ def discrepancy(
     if l2 is None:
         # D is about 4d² times flatter in a coupling than the pseudolikelihood is.
         l2 = WEAK_RIDGE / effective_size(len(data), data.weights) / (4 * model.n_sites**2)
-    loss = GlauberSteinDiscrepancy(model, bandwidth=bandwidth).from_codes
+    measure = GlauberSteinDiscrepancy(model, bandwidth=bandwidth)
+
+    def loss(_: Model, codes: Tensor) -> Tensor:
+        return measure.from_codes(codes)
+
     return minibatches.train(model, data, loss, generator, l1, l2, epochs, batch_size, lr)
 
 
@@ -143,17 +147,18 @@ def _minimise(
 ) -> Report:
     model, weak, start = problem.model, problem, flatten(problem.model)
 
-    def solve(codes: Tensor, weights: Tensor | None, afresh: bool, rough: bool) -> Report:
+    def solve(rows: Data, afresh: bool, rough: bool) -> Report:
         nonlocal problem
         if validate and afresh and (rough or not data.n_missing):
-            problem = replace(weak, l2=validated_ridge(weak, start, codes, weights, data.groups))
-        loss = make_loss(model, merged_rows(codes[None], weights))
+            problem = replace(weak, l2=validated_ridge(weak, start, rows))
+        loss = make_loss(model, merged_rows(rows.codes[None], rows.weights, rows.covariates))
         if not isinstance(l1, str):
             return problem.solve(loss, l1, rough=rough)
         if not afresh:
             return problem.solve(loss, problem.barring_zeros(flatten(model)), rough=rough)
         return problem.choose_graph(loss, gamma, max(Units.of(data).worth, 2))
 
-    rows = Completions(model, data, generator)
-    codes, weights = rows.settle(lambda codes, afresh: solve(codes, data.weights, afresh, True))
-    return solve(codes, weights, True, False)
+    def improve(codes: Tensor, afresh: bool) -> None:
+        solve(replace(data, codes=codes), afresh, True)
+
+    return solve(Completions(model, data, generator).settle(improve), True, False)

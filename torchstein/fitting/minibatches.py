@@ -16,16 +16,16 @@ from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import WEAK_RIDGE, lasso_of
 from torchstein.model import Model
 
-BatchLoss = Callable[[Tensor], Tensor]
+BatchLoss = Callable[[Model, Tensor], Tensor]
 
 DEFAULT_STEPS = 1000
 SITES_PER_STEP = 16
 
 
-def pseudolikelihood_loss(model: Model, generator: Generator) -> BatchLoss:
+def pseudolikelihood_loss(generator: Generator) -> BatchLoss:
     """An unbiased estimate of the loss per row, from a few random sites if the model is costly."""
 
-    def loss(codes: Tensor) -> Tensor:
+    def loss(model: Model, codes: Tensor) -> Tensor:
         if not model.costly:
             return row_losses(model, codes).mean()
         sites = torch.randperm(model.n_sites, generator=generator, device=codes.device)
@@ -62,7 +62,7 @@ def train(
         if step % per_epoch == 0:
             order = _shuffled(data, generator)
         rows = order[step % per_epoch * batch_size :][:batch_size]
-        value = loss(completions.draw(rows))
+        value = loss(completions.law(rows), completions.draw(rows))
         gradient = flat_gradient(value, model)
         gradient += 2 * l2 * (lasso.groups > 0) * point.nan_to_num(neginf=0)
         momentum.lerp_(gradient, 0.1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,23 +25,27 @@ class Completions:
     def __init__(self, model: Model, data: Data, generator: Generator) -> None:
         self.model, self.data, self.generator = model, data, generator
         self.holed = bool(data.n_missing)
-        self.codes = impute(model, data.codes, generator) if self.holed else data.codes
+        self.codes = impute(self.law(), data.codes, generator) if self.holed else data.codes
+
+    def law(self, rows: Tensor | slice = slice(None)) -> Model:
+        """The model as it is now, at the covariates of these rows."""
+        return self.model.given(self.data.covariates and self.data.covariates[rows])
 
     def draw(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """These rows, with their missing values drawn again from the model as it is now."""
         if self.holed:
             gaps, last = self.data.codes[rows], self.codes[rows]
-            self.codes[rows] = impute(self.model, gaps, self.generator, start=last)
+            self.codes[rows] = impute(self.law(rows), gaps, self.generator, start=last)
         return self.codes[rows]
 
-    def settle(self, improve: Callable[[Tensor, bool], Any]) -> tuple[Tensor, Tensor | None]:
-        """Stochastic EM, and then the rows and weights of its last draws, for a final fit.
+    def settle(self, improve: Callable[[Tensor, bool], Any]) -> Data:
+        """Stochastic EM, and then the weighted rows of its last draws, for a final fit.
 
         ``improve(codes, afresh)`` fits roughly. It need make slow choices only when ``afresh``.
         """
         data = self.data
         if not self.holed:
-            return data.codes, data.weights
+            return data
         # The worst column sets the pace.
         seen = 1 - float(data.missing.float().mean(0).max())
         lost = min(max(1 - seen**3, 0.01), 0.99)
@@ -52,4 +57,7 @@ class Completions:
             draws = [*draws, self.draw()[gaps]][-pooled:]
         weights = torch.ones_like(gaps).double() if data.weights is None else data.weights
         shares = torch.cat([weights[~gaps], (weights[gaps] / pooled).repeat(pooled)])
-        return torch.cat([data.codes[~gaps], *draws]), shares
+        rows = torch.cat([(~gaps).nonzero()[:, 0], gaps.nonzero()[:, 0].repeat(pooled)])
+        return replace(
+            data.take(rows), codes=torch.cat([data.codes[~gaps], *draws]), weights=shares
+        )

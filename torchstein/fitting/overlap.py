@@ -12,6 +12,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchstein.data.fingerprints import row_fingerprint, row_hashes, sign_sums
+from torchstein.data.lags import with_known_history
 from torchstein.data.recipe import Recipe
 from torchstein.data.table import Data
 from torchstein.data.units import effective_size
@@ -36,6 +37,7 @@ def overlaps_training(model: Model, data: Data, generator: Generator) -> bool:
     recipe = model.recipe
     if recipe is None or recipe.tool:
         return False
+    data = with_known_history(model.with_inputs(data))
     if recipe.rows == row_fingerprint(data.codes) or _shares_sketch(recipe, data.codes):
         return True
     at_minimum = recipe.report.get("converged") and "effective_rows" in recipe.report
@@ -95,18 +97,19 @@ def _bucket_gradients(model: Model, data: Data, generator: Generator) -> Tensor:
     # The lasso holds the other parameters at zero whatever their gradient is.
     free = ((lasso.groups == 0) | (norms > 0) | (not model.recipe.options["l1"])).nonzero()[:, 0]
     chosen = torch.randperm(len(free), generator=generator, device=free.device)[:MOST_PARAMETERS]
-    codes = impute(model, data.codes, generator) if data.n_missing else data.codes
+    z = data.covariates
+    codes = impute(model.given(z), data.codes, generator) if data.n_missing else data.codes
     weights = (
         torch.ones_like(codes[:, 0], dtype=torch.float64) if data.weights is None else data.weights
     )
     order = torch.randperm(len(data), generator=generator, device=codes.device)
-    metric = make_loss(scratch, merged_rows(codes[None], weights)).metric(point, problem.ridge)
+    metric = make_loss(scratch, merged_rows(codes[None], weights, z)).metric(point, problem.ridge)
     pull += 2 * problem.ridge * point.nan_to_num(neginf=0)
     gradients = []
     for rows in order[weights[order] > 0].tensor_split(N_BUCKETS):
         gradient = pull / N_BUCKETS
         if len(rows):
-            loss = make_loss(scratch, merged_rows(codes[None, rows], weights[rows]))
+            loss = make_loss(scratch, merged_rows(codes[None, rows], weights[rows], z and z[rows]))
             gradient += loss(point)[1] * (weights[rows].sum() / weights.sum())
         gradients.append(metric.centre(gradient)[0, free[chosen]])
     return torch.stack(gradients).double()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchstein._support.pieces import pieces_of
 from torchstein._support.progress import progress
 from torchstein.data.fingerprints import row_hashes
+from torchstein.data.table import Data
 from torchstein.fitting.flat import assign, flatten
 from torchstein.fitting.losses import merged_rows, pseudolikelihood_loss, row_losses
 from torchstein.fitting.penalties import WEAK_RIDGE, Problem
@@ -43,22 +44,26 @@ def is_crowded(problem: Problem) -> bool:
 
 
 @torch.no_grad()
-def validated_ridge(
-    problem: Problem, start: Tensor, codes: Tensor, weights: Tensor | None, groups: Tensor | None
-) -> float:
+def validated_ridge(problem: Problem, start: Tensor, data: Data) -> float:
     """The ridge, no weaker than the problem's, whose fit from ``start`` predicts other rows best.
 
     Each is charged one standard error of its gain over the strongest, so noise seldom wins.
     """
     model, before = problem.model, flatten(problem.model)
-    weights = torch.ones_like(codes[:, 0]).double() if weights is None else weights
+    codes, groups, z = data.codes, data.groups, data.covariates
+    weights = torch.ones_like(codes[:, 0]).double() if data.weights is None else data.weights
     # Folds follow the rows' contents, so that their order changes nothing.
     units = row_hashes(codes).argsort(stable=True).argsort()
     if groups is not None and len(groups.unique()) > 1:
         units = groups.unique(return_inverse=True)[1]
     n_folds = min(N_FOLDS, math.ceil(N_FOLDS * HELD_CELLS / codes.numel()))
     folds = [
-        (pseudolikelihood_loss(model, merged_rows(codes[None, ~held], weights[~held])), held)
+        (
+            pseudolikelihood_loss(
+                model, merged_rows(codes[None, ~held], weights[~held], z and z[~held])
+            ),
+            held,
+        )
         for held in (units % N_FOLDS == fold for fold in range(n_folds))
         if weights[held].any() and weights[~held].any()
     ]
@@ -77,7 +82,8 @@ def validated_ridge(
             revived = (problem.lasso.groups > 0) & (points[k].abs() < start.abs())
             points[k] = trial.search(loss, start.where(revived, points[k])).point
             assign(model, loss.settle(points[k]))
-            parts += [row_losses(model, piece) for piece in pieces_of(codes[held], model)]
+            for rows in pieces_of(held.nonzero()[:, 0], model):
+                parts.append(row_losses(model.given(z and z[rows]), codes[rows]))
         losses = torch.cat(parts).double()
         first = losses if first is None else first
         gains = first - losses

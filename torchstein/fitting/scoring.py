@@ -49,13 +49,14 @@ def held_out_losses(
 ) -> Tensor:
     """(rows,) in float64: −Σ log μ(x_i | the other observed sites), over the observed ``sites``."""
     results = []
-    for piece in pieces_of(codes, model):
+    for rows in pieces_of(torch.arange(len(codes), device=codes.device), model):
+        piece = codes[rows]
         holed = (piece == MISSING).any(1)
         losses = torch.zeros_like(holed, dtype=torch.float64)
         if not holed.all():
-            losses[~holed] = row_losses(model, piece[~holed], sites).double()
+            losses[~holed] = row_losses(model.at(rows[~holed]), piece[~holed], sites).double()
         if holed.any():
-            by_site = _summed_out(model, piece[holed], generator)
+            by_site = _summed_out(model.at(rows[holed]), piece[holed], generator)
             losses[holed] = (by_site if sites is None else by_site[:, sites]).sum(1).double()
         results.append(losses)
     return torch.cat(results).nan_to_num(nan=math.inf, posinf=math.inf)

@@ -1,6 +1,7 @@
 """The pseudolikelihood of a tilt, with the base's own curvature and its batches of fits."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -23,10 +24,17 @@ N_DIRECTIONS = 8
 
 
 class Piece(NamedTuple):
-    """Some rows of every set, with the base's logits there if no parameter changes them."""
+    """Some rows of every set. Along the first axis, a size of 1 stands for all sets.
 
-    rows: Rows
+    Attributes:
+        untilted: The base's logits, if no parameter changes them.
+        inputs: What the tilt needs of the covariates.
+    """
+
+    shares: Tensor
+    codes: Tensor
     untilted: Tensor | None
+    inputs: list[Tensor]
 
 
 class _Logits(nn.Module):
@@ -36,9 +44,9 @@ class _Logits(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, codes: Tensor, untilted: Tensor | None, rows: Rows) -> Tensor:
-        model = self.model
-        return model.tilted(model.untilted(codes) if untilted is None else untilted, codes)
+    def forward(self, codes: Tensor, untilted: Tensor | None, *inputs: Tensor) -> Tensor:
+        untilted = self.model.untilted(codes) if untilted is None else untilted
+        return self.model.tilted(untilted, codes, *inputs)
 
 
 class TiltLoss(Loss):
@@ -52,7 +60,7 @@ class TiltLoss(Loss):
         self.in_base = torch.cat(
             [torch.full((s.numel(),), name.startswith("base.")) for name, s in self.shapes.items()]
         ).to(model.device)
-        self.inner = pseudolikelihood_loss(model.base, rows) if self.n_base else None
+        self.inner = pseudolikelihood_loss(model.base, Rows(*rows[:2])) if self.n_base else None
         # A likelihood's curvature is not that of the conditionals.
         self.inner = None if self.inner and self.inner.is_likelihood else self.inner
         self.batched = model.vectorised and (
@@ -60,43 +68,57 @@ class TiltLoss(Loss):
         )
         codes = rows.codes[:1] if rows.codes.stride(0) == 0 else rows.codes
         step = max(256, rows_per_piece(4 * len(rows.codes) * model.n_sites * model.n_states))
-        self.pieces = []
-        for first in range(0, codes.shape[1], step):
-            own, untilted = codes[:, first : first + step], None
-            if not self.n_base:
-                with torch.no_grad():
-                    untilted = model.untilted(own.flatten(0, 1)).unflatten(0, own.shape[:2])
-            self.pieces.append(Piece(Rows(own, self.shares[:, first : first + step]), untilted))
+        self.pieces = [
+            self._piece(codes, slice(at, at + step)) for at in range(0, codes.shape[1], step)
+        ]
+
+    @torch.no_grad()
+    def _piece(self, codes: Tensor, span: slice) -> Piece:
+        model, codes, untilted = self.model, codes[:, span], None
+        if not self.n_base:
+            untilted = model.untilted(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
+        own = self.rows.covariates
+        own = own and replace(own, values=own.values[..., span, :].flatten(0, -2))
+        inputs = [values.unflatten(0, (-1, codes.shape[1])) for values in model.inputs(own)]
+        return Piece(self.shares[:, span], codes, untilted, inputs)
 
     @torch.enable_grad()
     def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
         point = point.detach().requires_grad_()
         value = point.new_zeros(len(point), dtype=torch.float64)
         gradient = torch.zeros_like(point)
-        for logits, rows in self._logits(point):
-            losses, slopes = _losses(logits.detach(), rows.codes)
+        for logits, piece in self._logits(point):
+            losses, slopes = _losses(logits.detach(), piece.codes)
             # The rows that pad a set may be impossible.
-            value += (losses * rows.shares).masked_fill_(rows.shares == 0, 0).sum(1)
-            slopes = slopes.mul_(rows.shares[..., None, None]).nan_to_num_()
+            value += (losses * piece.shares).masked_fill_(piece.shares == 0, 0).sum(1)
+            slopes = slopes.mul_(piece.shares[..., None, None]).nan_to_num_()
             gradient += torch.autograd.grad(logits, point, slopes)[0]
         return value, gradient
 
-    @torch.enable_grad()
     def metric(self, point: Tensor, ridge: Tensor) -> Metric:
-        point = point.detach().requires_grad_()
-        generator = make_generator(0, "curvature", point.device)
-        diagonal = 2 * ridge.expand_as(point) + FLOOR
-        for logits, rows in self._logits(point):
-            for root in _curvature_roots(logits.detach(), rows.shares, generator):
-                slope = torch.autograd.grad(logits, point, root, retain_graph=True)[0]
-                diagonal = diagonal + slope.square() / N_DIRECTIONS
-        if self.inner is None or type(self.inner).metric is Loss.metric:
-            return Metric(diagonal)
-        with torch.no_grad():
+        own, base = ~self.in_base, None
+        if self.inner and type(self.inner).metric is not Loss.metric:
             base = self.inner.metric(point[:, self.in_base], ridge[self.in_base])
-        return Blocks(
-            diagonal, [(self.in_base, base), (~self.in_base, Metric(diagonal[:, ~self.in_base]))]
-        )
+        tilt = self.model.own_metric(self._bends(point.detach()), ridge[own])
+        if tilt is None or (base is None and self.n_base):
+            diagonal = self._diagonal(point) + 2 * ridge + FLOOR
+            base, tilt = base or Metric(diagonal[:, ~own]), tilt or Metric(diagonal[:, own])
+        return Blocks(point, [(own, tilt)] + ([(self.in_base, base)] if base else []))
+
+    def _bends(self, point: Tensor) -> Iterator[tuple[list[Tensor], Tensor]]:
+        for logits, piece in self._logits(point):
+            chances = _chances(logits)
+            bends = chances * (1 - chances) * piece.shares[..., None, None]
+            yield [values[0] for values in piece.inputs], bends
+
+    @torch.enable_grad()
+    def _diagonal(self, point: Tensor) -> Tensor:
+        point, total = point.detach().requires_grad_(), torch.zeros_like(point)
+        generator = make_generator(0, "curvature", point.device)
+        for logits, piece in self._logits(point):
+            for root in _curvature_roots(logits.detach(), piece.shares, generator):
+                total += torch.autograd.grad(logits, point, root, retain_graph=True)[0].square()
+        return total / N_DIRECTIONS
 
     def settle(self, point: Tensor) -> Tensor:
         if self.inner:
@@ -104,32 +126,29 @@ class TiltLoss(Loss):
             point[:, self.in_base] = self.inner.settle(point[:, self.in_base])
         return point
 
-    def _logits(self, point: Tensor) -> Iterator[tuple[Tensor, Rows]]:
+    def _logits(self, point: Tensor) -> Iterator[tuple[Tensor, Piece]]:
         """For each piece, its (sets, rows, sites, planes) logits, with a graph of their own."""
-        for rows, untilted in self.pieces:
+
+        def one_set(parts: dict[str, Tensor], *arrays: Tensor | None) -> Tensor:
+            return functional_call(self.logits, parts, arrays)
+
+        for piece in self.pieces:
             parts = {f"model.{name}": part for name, part in self.split(point).items()}
-
-            def one_set(
-                parts: dict[str, Tensor], *arrays: Tensor | None, rows: Rows = rows
-            ) -> Tensor:
-                return functional_call(self.logits, parts, (*arrays, rows))
-
-            arrays = [rows.codes, untilted]
+            arrays = [piece.codes, piece.untilted, *piece.inputs]
             if self.batched and len(point) > 1:
                 axes = [0 if array is not None and len(array) > 1 else None for array in arrays]
-                own = [
-                    a if axis == 0 else _of_set(a, 0) for a, axis in zip(arrays, axes, strict=True)
-                ]
-                yield vmap(one_set, (0, *axes))(parts, *own), rows
+                own = [a if k == 0 else _of_set(a, 0) for a, k in zip(arrays, axes, strict=True)]
+                yield vmap(one_set, (0, *axes))(parts, *own), piece
                 continue
             sets = [
-                one_set(
-                    {name: part[k] for name, part in parts.items()},
-                    *(_of_set(a, k) for a in arrays),
-                )
+                one_set({n: part[k] for n, part in parts.items()}, *(_of_set(a, k) for a in arrays))
                 for k in range(len(point))
             ]
-            yield torch.stack(sets), rows
+            yield torch.stack(sets), piece
+
+
+def _chances(logits: Tensor) -> Tensor:
+    return (logits.sigmoid() if logits.shape[3] == 1 else logits.softmax(3)).nan_to_num_()
 
 
 def _of_set(array: Tensor | None, index: int) -> Tensor | None:
@@ -152,7 +171,7 @@ def _curvature_roots(
 ) -> Iterator[Tensor]:
     """Random vectors whose covariance is the loss's Hessian in the logits."""
     binary = logits.shape[3] == 1
-    chances = (logits.sigmoid() if binary else logits.softmax(3)).nan_to_num_()
+    chances = _chances(logits)
     scale = ((chances * (1 - chances) if binary else chances) * shares[..., None, None]).sqrt_()
     for _ in range(N_DIRECTIONS):
         signs = torch.randint(2, logits.shape[1:], generator=generator, device=logits.device)

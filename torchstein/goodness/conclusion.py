@@ -12,7 +12,7 @@ from torchstein.goodness.draws import Draws
 from torchstein.goodness.effect import effect_size
 from torchstein.goodness.findings import findings, score_maps
 from torchstein.goodness.plan import Plan
-from torchstein.goodness.sizes import described, model_rows, with_own_means
+from torchstein.goodness.sizes import described, model_rows, population, with_own_means
 from torchstein.goodness.tails import parities
 from torchstein.goodness.tails.crossings import Crossings
 from torchstein.results.types import LEVEL, Finding, Result
@@ -113,10 +113,11 @@ def _explained(
     if plan.question.samples:
         return ranked, None
     wanted = ranked or crossed or any(finding.sites for finding in bounded)
-    own = model_rows(model, ranked, rows.units.worth, generator) if wanted else None
+    z = population(rows, generator)
+    own = model_rows(model, ranked, rows.units.worth, generator, z) if wanted else None
     if own is not None:
         n_versions = min(32, rows.tally.n_versions) if rows.tally else 4
-        ranked = ranked and findings(with_own_means(model, scored, own, n_versions, generator))
+        ranked = ranked and findings(with_own_means(model, scored, own, n_versions, generator, z))
         bounded = [parities.with_mean(f, own) if f.sites else f for f in bounded]
     found = _in_order(ranked, bounded)
     far = crossed.findings(crossed.after if own is None else own) if crossed else []

@@ -51,6 +51,7 @@ def diagnose(model: Model, given: Rows, generator: Generator, *, rejected: bool)
         rows = as_repeats(data.weights, generator)[0]
     rows = rows[torch.randperm(len(rows), generator=generator, device=device)[: rows_needed(model)]]
     codes, sites = data.codes[rows], torch.arange(model.n_sites, device=device)
+    model = model.given(data.covariates and data.covariates[rows])
     if model.costly:
         sites = torch.randperm(model.n_sites, generator=generator, device=device)[:COSTLY_SITES]
         chances = model.logits(codes.long(), sites).softmax(-1)[..., int(model.n_states == 2) :]

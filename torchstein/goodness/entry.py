@@ -41,6 +41,7 @@ def gof_test(
     model: Model,
     data: Any,
     *,
+    covariates: Any = None,
     n_resamples: int | None = None,
     rng: Rng = None,
     refit: bool | Literal["graph"] | Callable[[Any], Model] | None = None,
@@ -69,6 +70,8 @@ def gof_test(
         model: The model, which is not changed. The work runs on its device.
         data: (rows, sites), in the order in which they were recorded. NaN means missing.
             A DataLoader, an iterable of batches or a memory-mapped array may exceed memory.
+        covariates: For each row, numbers or labels that are held fixed. The model takes those
+            that it depends on, and the test asks whether the rows depend on any in another way.
         n_resamples: The number of bootstrap draws. By default 999, or 199 where each needs a
             ``statistic`` or a simulated data set. Simulation stops early once p is clearly large.
         rng: A seed or a generator.
@@ -109,7 +112,7 @@ def gof_test(
         ranks=Ranks(distributed or False),
     )
     model = thawed(model) if options.refit in (True, "graph") or model.recipe else model
-    marks = {"groups": groups, "weights": weights, "counts": counts}
+    marks = {"groups": groups, "weights": weights, "counts": counts, "covariates": covariates}
     rows, generator = read(model, data, marks, options, make_generator(rng, "test", model.device))
     return judge(model, rows, options, generator, like=data)
 

@@ -100,6 +100,7 @@ def _finding(family: Scored, index: int, pvalue: float) -> Finding:
         observed=float(family.observed[index]),
         expected=float(family.expected[index]),
         states=label.states,
+        covariates=label.covariates,
         sample=label.sample,
     )
 

@@ -99,7 +99,13 @@ def make_plan(
     if rows.evidence:
         return replace(plan, route="anytime", obstacle=rows.evidence.obstacle)
     own_code = options.statistic or question.refit
-    if (question.family or not units.plain) and not question.refit and _has_impossible(model, rows):
+    if own_code and rows.data.covariates:
+        raise ValueError("statistic=, and a function as refit=, get no covariates; leave them out")
+    if (
+        (question.family or not units.plain)
+        and not question.refit
+        and _has_impossible(model.typical(), rows)
+    ):
         # No fit removes a hard zero, and no dependence explains one.
         if not rows.tally:
             rows = replace(
@@ -166,7 +172,7 @@ def _too_few_units(rows: Rows) -> str | None:
 def _too_many_parameters(model: Model, rows: Rows) -> str | None:
     if not model.tabular():
         return None
-    if is_saturated(model):
+    if not rows.data.covariates and is_saturated(model):
         return "the family is saturated. It can match any rows, so it cannot fail"
     needed = math.ceil(
         FEWEST * n_parameters(model) / max(1, sum(model.cardinalities) - model.n_sites)

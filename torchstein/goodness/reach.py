@@ -42,15 +42,15 @@ def crossings(plan: Plan, rows: Rows, generator: Generator) -> Crossings | None:
         or not (found := survey(plan.model)).far
     ):
         return None
-    codes = rows.data.codes[rows.units.independent_rows(rows.data, generator)]
-    return Crossings(plan.model, found, codes, generator)
+    data = rows.data.take(rows.units.independent_rows(rows.data, generator))
+    return Crossings(plan.model.given(data.covariates), found, data.codes, generator)
 
 
 def obstacle(plan: Plan, rows: Rows, generator: Generator) -> str | None:
     """Compare chains from the data with chains from widely spread rows. Why, if they stay apart."""
     if not weighs_modes(plan, rows):
         return None
-    model, codes, found = plan.model, rows.data.codes, survey(plan.model)
+    model, codes, found = plan.model.typical(), rows.data.codes, survey(plan.model)
     if found.rows is None and found.connected:
         return None
     own = codes[torch.randint(len(codes), (N_CHAINS,), generator=generator, device=codes.device)]

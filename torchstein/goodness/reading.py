@@ -30,7 +30,7 @@ def read(
 ) -> tuple[Rows | None, Generator]:
     """The rows, and a generator to go on with. Only one rank gets the rows of a shared stream.
 
-    ``marks`` holds the user's ``groups``, ``weights`` and ``counts``.
+    ``marks`` holds the user's ``groups``, ``weights``, ``counts`` and ``covariates``.
     """
     ranks, counts = options.ranks, marks["counts"]
     needs_table = bool(options.refit or options.statistic) or counts is not None
@@ -40,7 +40,9 @@ def read(
         return _table(model, model.encode(source), marks, options), generator
     if in_one:
         source = iter([model.encode(source)] if source is not None and len(source) else [])
-    batches = annotated(read_batches(model, source), marks["groups"], marks["weights"])
+    batches = annotated(
+        read_batches(model, source), marks["groups"], marks["weights"], marks["covariates"]
+    )
     most_rows: float = HELD_CELLS // model.n_sites if has_joint(model) and ranks.size == 1 else 0
     if may_be_fitted := options.refit is None and model.recipe:
         # Rows that could be fitted can be held, and only then can they be told from fresh ones.

@@ -8,9 +8,11 @@ import torch
 from torch import Generator, Tensor
 
 from torchstein._support.wording import count
+from torchstein.data.lags import FURTHER_LAGS, with_known_history
 from torchstein.data.table import Data
 from torchstein.data.units import Units
 from torchstein.goodness.tally import Tally
+from torchstein.goodness.trends import detrended
 from torchstein.model import Model, has_joint
 from torchstein.sampling.imputation import complete
 
@@ -65,8 +67,10 @@ class Rows:
         cls, model: Model, table: Data, independent: bool | None, positions: Tensor | None = None
     ) -> Self:
         """A whole table. ``positions`` are the user's numbers for its rows."""
+        table = model.with_inputs(table, FURTHER_LAGS)
         kept = informative(table)
         if not len(kept):
+            with_known_history(table)
             counted = "" if table.weights is None else ", or in a row of weight zero"
             raise ValueError(f"every value in the data is missing{counted}")
         data = table if len(kept) == len(table) else table.take(kept)
@@ -77,14 +81,14 @@ class Rows:
             groups = None if units.kind == "rows" else data.groups.unique(return_inverse=True)[1]
             data = replace(data, groups=groups)
         positions = kept if positions is None else positions[kept]
-        notes = left_out(len(table) - len(kept))
+        notes = left_out(len(table) - len(kept), model.lags)
         return cls(data, positions, units, len(table), table.n_missing, notes=notes, given=table)
 
     def completed(self, model: Model, generator: Generator) -> Self:
         """The same rows, with their missing values drawn from ``model``."""
         if not self.data.n_missing:
             return self
-        codes, mixed = complete(model, self.data.codes, generator)
+        codes, mixed = complete(model.given(self.data.covariates), self.data.codes, generator)
         return replace(self, data=replace(self.data, codes=codes), mixed=mixed)
 
     def thinned(self, generator: Generator) -> Self:
@@ -102,23 +106,37 @@ class Rows:
         )
 
 
+def independent_given(model: Model, independent: bool | None) -> bool | None:
+    """A model with lags says how rows depend on each other, so by default none is discounted."""
+    return True if model.lags and independent is None else independent
+
+
 def units_for(model: Model, data: Data, independent: bool | None, *, whole: bool = True) -> Units:
-    """``Units.of``. Sentences have no columns in which their order could show a dependence."""
-    return Units.of(
+    """``Units.of``. Sentences have no columns in which their order could show a dependence.
+
+    What is left of a row, given its covariates and the model's lags, is what must be independent.
+    """
+    independent = independent_given(model, independent)
+    units = Units.of(
         data if has_joint(model) else replace(data, independent=True), independent, whole=whole
     )
+    if units.serial and data.covariates:
+        return Units.of(replace(data, codes=detrended(model, data)), independent, whole=whole)
+    return units
 
 
 def informative(data: Data) -> Tensor:
-    """The positions of the rows that have some value, and some weight."""
+    """The positions of the rows that have some value, some weight, and the history they need."""
     kept = torch.arange(len(data), device=data.codes.device)
     if data.weights is not None:
         kept = kept[data.weights > 0]
+    if data.covariates:
+        kept = kept[data.covariates.known[kept]]
     return kept[(data.codes.amax(1) >= 0)[kept]] if data.n_missing else kept
 
 
-def left_out(n_rows: int) -> tuple[str, ...]:
+def left_out(n_rows: int, lags: int = 0) -> tuple[str, ...]:
     """The note on rows that were not ``informative``, if there were any."""
-    return (f"Left out {count(n_rows, 'row')} with no value at all, or of weight zero.",) * bool(
-        n_rows
-    )
+    history = f"without {count(lags, 'complete row')} just before, " * bool(lags)
+    note = f"Left out {count(n_rows, 'row')} {history}with no value at all, or of weight zero."
+    return (note,) * bool(n_rows)

@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 from torchstein._support.limits import rows_per_piece
-from torchstein.data.units import N_BUCKETS
+from torchstein.data.covariates import Covariates
+from torchstein.data.units import N_BUCKETS, as_repeats
 from torchstein.goodness.combination import Scored
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.tally import Tally
@@ -44,22 +45,39 @@ def described(
 
 
 def model_rows(
-    model: Model, found: Sequence[Finding], worth: float, generator: Generator
+    model: Model, found: Sequence[Finding], worth: float, generator: Generator, z: Covariates | None
 ) -> Tensor | None:
-    """Enough rows of the model for the weakest finding, in data of so many independent rows."""
+    """Enough rows of the model for the weakest finding, in data of so many independent rows.
+
+    They go through the covariates ``z`` in turn.
+    """
     weakest = min((abs(finding.score) for finding in found), default=PRECISION)
     n_rows = max(FEWEST_ROWS, int(worth * (PRECISION / max(weakest, PRECISION / 2)) ** 2))
-    return rough_rows(model, min(n_rows, 16 * rows_per_piece(model.n_sites)), generator)
+    n_rows = min(n_rows, 16 * rows_per_piece(model.n_sites))
+    return rough_rows(model.given(z), n_rows + -n_rows % (len(z.values) if z else 1), generator)
+
+
+def population(rows: Rows, generator: Generator) -> Covariates | None:
+    """The rows' covariates, repeated in proportion to their weights."""
+    z, weights = rows.data.covariates, rows.data.weights
+    return z if not z or weights is None else z[as_repeats(weights, generator)[0]]
 
 
 def with_own_means(
-    model: Model, scored: Sequence[Scored], codes: Tensor, n_versions: int, generator: Generator
+    model: Model,
+    scored: Sequence[Scored],
+    codes: Tensor,
+    n_versions: int,
+    generator: Generator,
+    z: Covariates | None,
 ) -> list[Scored]:
     """``scored`` with each probe's mean over the model's rows, and over their copies too."""
     moves, totals = survey(model), [0.0] * len(scored)
-    for rows in codes.split(8 * rows_per_piece(n_versions * model.n_sites)):
-        versions = moves.versions(model, rows, n_versions - 1, generator)
-        batch = Batch(model, versions, torch.zeros_like(rows[:, 0], dtype=torch.long), 1)
+    places = torch.arange(len(codes), device=codes.device)
+    for rows in places.split(8 * rows_per_piece(n_versions * model.n_sites)):
+        law = model.given(own := z and z[rows % len(z.values)])
+        versions = moves.versions(law, codes[rows], n_versions - 1, generator)
+        batch = Batch(law, versions, torch.zeros_like(rows), 1, own)
         means = (family.probes.measure(batch).double().mean((1, 2)) for family in scored)
         totals = [total + mean / len(codes) for total, mean in zip(totals, means, strict=True)]
     return [replace(family, expected=mean) for family, mean in zip(scored, totals, strict=True)]

@@ -12,10 +12,11 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.ranks import Ranks
 from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint
 from torchstein.data.history import History, longest
+from torchstein.data.lags import FURTHER_LAGS, continued
 from torchstein.data.table import Data, joined
 from torchstein.data.units import N_BUCKETS, Units
 from torchstein.goodness.diagnosis import rows_needed
-from torchstein.goodness.rows import Rows, informative, left_out, units_for
+from torchstein.goodness.rows import Rows, independent_given, informative, left_out, units_for
 from torchstein.goodness.tally import SIGN_VERSIONS, Tally
 from torchstein.model import Model, has_joint
 from torchstein.sampling.imputation import complete
@@ -58,7 +59,8 @@ class Stream:
         independent: bool | None,
     ) -> None:
         self.model, self.generator, self.ranks = model, generator, ranks
-        self.n_resamples, self.independent = n_resamples, independent
+        self.n_resamples, self.independent = n_resamples, independent_given(model, independent)
+        self.past: Data | None = None
         self.n_rows = self.n_missing = self.n_waiting = self.fingerprint = 0
         self.marks: dict[str, bool] = {}
         self.room: Data | None = None
@@ -72,7 +74,10 @@ class Stream:
 
     def add(self, data: Data) -> None:
         """Take the next rows."""
-        for name in ("groups", "weights"):
+        if self.model.lags:
+            data, self.past = continued(self.past, data, self.model.lags + FURTHER_LAGS)
+        data = self.model.with_inputs(data)
+        for name in ("groups", "weights", "covariates"):
             marked = getattr(data, name) is not None
             if self.marks.setdefault(name, marked) != marked:
                 raise ValueError(f"some batches have {name}, and others have none")
@@ -85,6 +90,8 @@ class Stream:
             size = min(MOST_WAITING, max(64, rows_per_piece(data.n_sites)))
             places = data.codes.new_zeros(size, dtype=torch.long)
             self.room = replace(data.take(places), independent=False, notes=())
+        if self.room.covariates and data.covariates and not self.tally:
+            self.room = replace(self.room, covariates=self.room.covariates.widened(data.covariates))
         while len(data):
             if self.n_waiting == len(self.room):
                 self._absorb(self.room, None)
@@ -119,11 +126,13 @@ class Stream:
         data, model = data if len(kept) == len(data) else data.take(kept), self.model
         if not self.tally:
             units = units_for(model, data, self.independent, whole=False)
-            self.tally = Tally.start(model, units, n_rows, self.n_resamples, self.ranks.size > 1)
+            self.tally = Tally.start(
+                model, units, n_rows, self.n_resamples, self.ranks.size > 1, data.covariates
+            )
             self.history = History(rows_needed(model) if has_joint(model) else 0)
         assert self.history
         if data.n_missing:
-            codes, mixed = complete(model, data.codes, self.generator)
+            codes, mixed = complete(model.given(data.covariates), data.codes, self.generator)
             data = replace(data, codes=codes)
             self.tally.mixed &= mixed
         self.tally.update(data, first + kept, self.generator, part=True)
@@ -160,6 +169,11 @@ class Stream:
     def _pooled(self) -> Rows | None:
         ranks, everyone = self.ranks, self.ranks.gather(self._share())
         check_same_model(self.model, ranks)
+        own = self.history and self.history.sample.covariates
+        if len(set(filter(None, ranks.gather(own and own.columns)))) > 1:
+            raise ValueError(
+                "the ranks' covariates differ; list all labels in a pandas Categorical"
+            )
         counted = counted_once([share[:2] if share else (0, 0) for share in everyone])
         if not (shares := {rank: share for rank in counted if (share := everyone[rank])}):
             raise ValueError("every value in the data is missing")
@@ -189,7 +203,7 @@ class Stream:
             n_given,
             sum(share.n_missing for share in shares.values()),
             tally,
-            notes + left_out(n_given - tally.n_rows),
+            notes + left_out(n_given - tally.n_rows, self.model.lags),
             mixed=tally.mixed,
         )
 

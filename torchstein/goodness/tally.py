@@ -11,6 +11,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.progress import progress
 from torchstein._support.randomness import make_generator
 from torchstein._support.ranks import Ranks
+from torchstein.data.covariates import Covariates
 from torchstein.data.table import Data
 from torchstein.data.units import N_BUCKETS, Units, as_repeats
 from torchstein.goodness.tails.outliers import Outliers
@@ -64,12 +65,18 @@ class Tally:
 
     @classmethod
     def start(
-        cls, model: Model, units: Units, n_rows: int | None, n_resamples: int, shared: bool = False
+        cls,
+        model: Model,
+        units: Units,
+        n_rows: int | None,
+        n_resamples: int,
+        shared: bool = False,
+        covariates: Covariates | None = None,
     ) -> Self:
         """An empty tally for ``n_rows`` rows, if that is known. A ``shared`` one can be merged."""
         # Centres from the rows would differ among ranks, and tie together buckets that are flipped.
         needs_pilot = model.tabular() and (shared or not units.plain)
-        probes = portfolio(model, _pilot(model)) if needs_pilot else None
+        probes = portfolio(model, _pilot(model.typical()), covariates) if needs_pilot else None
         if not units.plain:
             return cls(model, units, (N_BUCKETS, SIGN_VERSIONS), probes)
         if n_rows == 1:
@@ -108,16 +115,17 @@ class Tally:
         pieces = order.tensor_split(math.ceil(len(order) / most)) if len(order) else ()
         moves = survey(self.model)
         for rows in progress(pieces, "testing") if len(pieces) > 1 else pieces:
+            model = self.model.given(z := data.covariates and data.covariates[rows])
             # A chain that dwells in one mode cannot weigh the others.
             versions = moves.versions(
-                self.model,
+                model,
                 data.codes[rows],
                 self.n_versions - 1,
                 generator,
                 local=bool(self.units.serial),
             )
-            batch = Batch(self.model, versions, buckets[rows], self.n_buckets)
-            self.probes = self.probes or portfolio(self.model, versions)
+            batch = Batch(model, versions, buckets[rows], self.n_buckets, z)
+            self.probes = self.probes or portfolio(self.model, versions, data.covariates)
             sums = {probes.name: probes.measure(batch) for probes in self.probes}
             self._add(sums, batch.buckets.bincount(minlength=self.n_buckets), unit)
             self.outliers.update(batch, positions[rows], generator)

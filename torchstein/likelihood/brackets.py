@@ -71,7 +71,7 @@ def bracket(
     longest = max_sweeps or min(2**16, max(FIRST_SWEEPS, int(affordable)))
     sweeps, ladder = min(FIRST_SWEEPS, longest), None
     while True:
-        hot, error = _hot_end(model, holed, n_particles, generator, seen)
+        hot, error = _hot_end(model.typical(), holed, n_particles, generator, seen)
         exchanges = model.n_sites // 2 if error.any() else 0
         ladder = ladder or annealing.measure_ladder(model, holed, hot.codes, generator, exchanges)
         betas = ladder.rungs(sweeps)

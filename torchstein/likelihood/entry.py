@@ -11,6 +11,7 @@ from torchstein._support.jsonable import jsonable
 from torchstein._support.modes import plain_modes
 from torchstein._support.randomness import Rng, make_generator
 from torchstein._support.wording import count
+from torchstein.data.lags import with_known_history
 from torchstein.data.table import MISSING
 from torchstein.likelihood.brackets import MOST_PARTICLES, bracket
 from torchstein.likelihood.sums import ExactSums
@@ -31,7 +32,8 @@ class Likelihood:
         low: A lower bound on ``value``. The two bounds hold together with 99% confidence, and
             allow for the error of annealing, not for the choice of rows.
         high: The upper bound.
-        log_z: The log of the sum of exp ``model.log_density`` over all rows.
+        log_z: The log of the sum of exp ``model.log_density`` over all rows. With covariates,
+            its mean over the data.
         exact: Whether no annealing was needed. The bounds then equal ``value``.
         n_rows: The number of rows.
         n_missing: The number of missing values.
@@ -80,6 +82,8 @@ def log_likelihood(
     model: Model,
     data: Any,
     *,
+    covariates: Any = None,
+    groups: Any = None,
     weights: Any = None,
     counts: Any = None,
     tolerance: float = TOLERANCE,
@@ -94,6 +98,9 @@ def log_likelihood(
     Args:
         model: The law μ.
         data: (rows, sites). Missing values are summed out.
+        covariates: For a ``Conditional`` model, those of each row.
+        groups: For a model with lags, the series that each row belongs to. Rows that lack the
+            earlier ones are left out.
         weights: The share of each row in the population.
         counts: How many times each row was seen.
         tolerance: Annealing stops once its bracket is this many nats wide.
@@ -110,10 +117,15 @@ def log_likelihood(
         raise ValueError(f"tolerance must be a positive number of nats, not {tolerance!r}")
     max_sweeps = None if max_sweeps is None else check_count(max_sweeps, "max_sweeps", 2)
     model.check_joint("the likelihood")
-    table = model.encode(data).annotate(weights=weights, counts=counts)
+    table = model.encode(data).annotate(
+        weights=weights, groups=groups, counts=counts, covariates=covariates
+    )
+    table = with_known_history(model.with_inputs(table))
     generator = make_generator(rng, "likelihood", model.device)
     ones = torch.ones(len(table), dtype=torch.float64, device=model.device)
     shares = ones if table.weights is None else table.weights.double()
+    with torch.no_grad():
+        model = model.given(table.covariates and table.covariates[shares > 0])
     codes, shares = table.codes[shares > 0], shares[shares > 0] / shares.sum()
     found = row_likelihoods(model, codes, shares, generator, tolerance, max_sweeps)
     value = float(found.values @ shares)
@@ -135,8 +147,10 @@ def row_likelihoods(
 
     ``shares`` weigh the rows, and add up to 1. A smaller ``effort`` lowers every limit on work.
     """
-    exact, blank = ExactSums(model, generator, effort), blank_row(model)
     options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps, "effort": effort}
+    if model.typical() is not model:
+        return _each_by_its_law(model, codes, shares, generator, options)
+    exact, blank = ExactSums(model, generator, effort), blank_row(model)
     missing = codes == MISSING
     complete, partial = ~missing.any(1), missing.any(1) & ~missing.all(1)
     sums, below, above = shares.new_zeros(len(codes)), 0.0, 0.0
@@ -173,3 +187,29 @@ def row_likelihoods(
         sums[partial] = found[kinds]
     values = (sums - log_z).where(complete | partial, 0)
     return RowLikelihoods(values, below, above, float(log_z), not annealed)
+
+
+def _each_by_its_law(
+    model: Model, codes: Tensor, shares: Tensor, generator: Generator, options: dict[str, Any]
+) -> RowLikelihoods:
+    """With covariates, every row has a Z of its own."""
+    places, errors, exact = torch.arange(len(codes), device=codes.device), [], True
+
+    def summed(holed: Tensor) -> Tensor:
+        nonlocal exact
+        sums, left = model.at(places).log_density(holed.relu()).double(), places[holed.amin(1) < 0]
+        found = model.at(left).log_sums(holed[left]) if len(left) else sums[left]
+        errors.append((0.0, 0.0))
+        if found is None:
+            found, low, high = bracket(
+                model.at(left), holed[left], shares[left], generator, **options
+            )
+            middle, exact = float(found @ shares[left]), False
+            errors[-1] = (middle - low, high - middle)
+        return sums.index_put_((left,), found)
+
+    sums, log_z = summed(codes), summed(torch.full_like(codes, MISSING))
+    if sums.isnan().any() or not log_z.isfinite().all():
+        raise ValueError("hard zeros hide the density of some rows; give the base a log_density")
+    below, above = errors[0][0] + errors[1][1], errors[0][1] + errors[1][0]
+    return RowLikelihoods(sums - log_z, below, above, float(log_z @ shares), exact)

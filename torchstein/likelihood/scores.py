@@ -35,11 +35,12 @@ def checked_loss(loss: Any) -> LossName:
     return loss
 
 
+@torch.no_grad()
 def scores(
     model: Model, data: Data, sites: Tensor | None, loss: LossName, generator: Generator
 ) -> Scores:
     """Both losses of each row, for its ``sites`` given the others."""
-    codes = data.codes
+    codes, model = data.codes, model.given(data.covariates)
     conditional = held_out_losses(model, codes, generator, sites)
     shares = torch.ones_like(conditional) if data.weights is None else data.weights.double()
     shares = shares / shares.sum().clamp(min=1e-300)
@@ -76,7 +77,12 @@ def _glance(model: Model, codes: Tensor, shares: Tensor) -> tuple[Tensor, float]
     generator = make_generator(0, "glance", model.device)
     try:
         found, error = _likelihood(
-            model, codes[complete], shares[complete], None, generator, GLANCE
+            model.at(complete.nonzero()[:, 0]),
+            codes[complete],
+            shares[complete],
+            None,
+            generator,
+            GLANCE,
         )
     except ValueError:
         return losses + torch.nan, 0.0

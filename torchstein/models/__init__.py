@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torchstein.data.table import Data
     from torchstein.model import Model
 
 # By name in lower case: the module and the class. A family is imported only when it is asked for.
@@ -26,6 +27,7 @@ FAMILIES = {
 DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm"})
 #: These are built on another model, so a model file can give one, but a table cannot.
 TILTS = {
+    "conditional": ("tilt.conditional", "Conditional"),
     "tempered": ("tilt.static", "Tempered"),
     "tilted": ("tilt.static", "Tilted"),
 }
@@ -59,6 +61,11 @@ def built_from(family: str, config: dict[str, Any]) -> "Model":
     if family not in (FAMILIES | TILTS).keys() - DEFINED_BY_CODE:
         raise ValueError(f"{family!r} is not a family that a model file can hold")
     return _imported(family).from_config(config)
+
+
+def driven(base: "Model", data: "Data", lags: int) -> "Model":
+    """``base`` with fields that a fit can make depend on the covariates and on earlier rows."""
+    return _imported("conditional").linear(base, data, lags)  # type: ignore[attr-defined]
 
 
 def _imported(key: str) -> "type[Model]":

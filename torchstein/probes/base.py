@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torchstein.data.covariates import Covariates
 from torchstein.model import Model, Versions
 from torchstein.probes.residuals import Residuals
 
@@ -36,6 +37,7 @@ class Label(NamedTuple):
     description: str
     sites: tuple[int, ...] = ()
     states: tuple[Any, ...] = ()
+    covariates: tuple[str, ...] = ()
     sample: str | None = None
 
 
@@ -47,6 +49,7 @@ class Batch:
     versions: Versions
     buckets: Tensor
     n_buckets: int
+    covariates: Covariates | None = None
 
     @classmethod
     def of(cls, model: Model, codes: Tensor) -> Self:

@@ -3,9 +3,11 @@
 import torch
 from torch.nn.functional import pad
 
+from torchstein.data.covariates import Covariates
 from torchstein.model import Model, Versions
 from torchstein.probes import terms
 from torchstein.probes.base import Batch, Probes, Weights
+from torchstein.probes.covariates import covariate_probes
 from torchstein.probes.indicators import Indicators
 from torchstein.probes.products import Products, Slopes
 from torchstein.probes.whole_row import (
@@ -44,7 +46,7 @@ PILOT_VERSIONS = 2048
 
 
 @torch.no_grad()
-def portfolio(model: Model, pilot: Versions) -> list[Probes]:
+def portfolio(model: Model, pilot: Versions, covariates: Covariates | None = None) -> list[Probes]:
     """The probes for ``model``, with centres and choices taken from ``pilot``.
 
     The pilot's rows must be in random order. All of a row's versions are used alike.
@@ -56,7 +58,7 @@ def portfolio(model: Model, pilot: Versions) -> list[Probes]:
     ]
     if not model.tabular():
         return probes
-    codes = pilot.codes[:, :n_rows]
+    model, codes = model.typical(), pilot.codes[:, :n_rows]
     rows = codes.transpose(0, 1).flatten(0, 1)
     density = finite_density(Batch.of(model, codes))
     spread = float(density.var(0, correction=0).mean().sqrt().clamp(min=0.1))
@@ -65,7 +67,9 @@ def portfolio(model: Model, pilot: Versions) -> list[Probes]:
     if counts.names:
         families = [Population, Synchrony] + [CountShape] * counts.summed
         probes += [family(WEIGHTS[family.name], counts) for family in families]
-    return probes + _products(Indicators(model, rows, len(codes)))
+    indicators = Indicators(model, rows, len(codes))
+    probes += covariate_probes(indicators, covariates) if covariates else []
+    return probes + _products(indicators)
 
 
 def _products(indicators: Indicators) -> list[Probes]:

@@ -5,7 +5,7 @@ by as much as chance does, but φ is a function of the conditionals that were fi
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchstein._support.limits import rows_per_piece
+from torchstein.data.covariates import Covariates
 from torchstein.model import Model, Versions
 from torchstein.probes.indicators import Indicators
 
@@ -29,12 +30,14 @@ class Sets:
         codes: (sets, rows, sites).
         counts: (sets, rows): how much each row weighs.
         centring: The codes and counts whose means centre the probes. By default, each set's own.
+        covariates: With (sets, rows, k) values.
     """
 
     fits: Sequence[Model]
     codes: Tensor
     counts: Tensor
     centring: tuple[Tensor, Tensor] | None = None
+    covariates: Covariates | None = None
     means: dict[Any, Tensor] = field(default_factory=dict)
 
 
@@ -84,6 +87,8 @@ class Residuals:
         self.sets, self.which, self.generator, self.shared = sets, which, generator, shared
         self.model, self.fits = sets.fits[0], self._own(sets.fits)
         self.codes, self.counts = self._own(sets.codes)[:, rows], sets.counts[which, rows]
+        own = sets.covariates
+        self.covariates = own and replace(own, values=self._own(own.values)[:, rows])
         self.memo: dict[Any, Any] = {}
 
     def totals(self, values: Tensor) -> Tensor:
@@ -141,13 +146,14 @@ class Residuals:
         if len(self.sets.codes) > 1 or len(self.sets.fits) == 1:
             fits = list(self.fits) * (len(self.codes) // len(self.fits))
             own = [
-                fit.versions(rows, n_copies, self.generator).summaries
-                for fit, rows in zip(fits, self.codes, strict=True)
+                self._given(fit, k).versions(rows, n_copies, self.generator).summaries
+                for k, (fit, rows) in enumerate(zip(fits, self.codes, strict=True))
             ]
             summaries = {kind: torch.stack([one[kind] for one in own]) for kind in own[0]}
             return summaries, self.counts.new_full((1, 1 + n_copies, 1), 1 / (1 + n_copies))
+        model = self._given(self.model, 0)
         if "versions" not in self.shared:
-            self.shared["versions"] = self.model.versions(self.codes[0], n_copies, self.generator)
+            self.shared["versions"] = model.versions(self.codes[0], n_copies, self.generator)
         drawn: Versions = self.shared["versions"]
         if len(drawn.codes) <= n_copies:
             raise ValueError(
@@ -156,7 +162,7 @@ class Residuals:
             )
         rows = drawn.codes.flatten(0, 1)
         tilts = self._at_each_fit(lambda fit, codes: fit.log_density(codes), rows[None])
-        tilts = (tilts - self.model.log_density(rows)).unflatten(1, drawn.codes.shape[:2])
+        tilts = (tilts - model.log_density(rows)).unflatten(1, drawn.codes.shape[:2])
         return {
             kind: value[None] for kind, value in drawn.summaries.items()
         }, tilts.float().softmax(1)
@@ -164,12 +170,20 @@ class Residuals:
     def _own(self, values: Any) -> Any:
         return values if len(values) == 1 else values[self.which]
 
+    def _given(self, fit: Model, index: int | None = None) -> Model:
+        """The fit at the covariates of one set, or of all in turn."""
+        if not (own := self.covariates):
+            return fit
+        values = own.values.flatten(0, 1) if index is None else own.values[index % len(own.values)]
+        return fit.given(replace(own, values=values))
+
     def _at_each_fit(self, function: Callable[[Model, Tensor], Tensor], codes: Tensor) -> Tensor:
         if len(self.fits) == 1:
             return (
-                function(self.fits[0], codes.flatten(0, 1))
+                function(self._given(self.fits[0]), codes.flatten(0, 1))
                 .unflatten(0, codes.shape[:2])
                 .contiguous()
             )
         each = codes.expand(len(self.fits), -1, -1)
-        return torch.stack(list(map(function, self.fits, each)))
+        fits = map(self._given, self.fits, range(len(self.fits)))
+        return torch.stack(list(map(function, fits, each)))

@@ -41,6 +41,7 @@ class Finding:
         observed: Its mean over the rows.
         expected: Its mean under the model, from rows that are drawn for the purpose.
         states: For sites with more than two states, the ones concerned.
+        covariates: For the kind "covariate", its name. An earlier row's is "site at lag k".
         rows: For findings about single rows, their indices.
         sample: From ``difference_test``, the sample that ``observed`` and ``direction`` concern.
             The other samples then take the model's place.
@@ -58,6 +59,7 @@ class Finding:
     expected: float
     states: tuple[Any, ...] = ()
     rows: tuple[int, ...] = ()
+    covariates: tuple[str, ...] = ()
     sample: str | None = None
     example: tuple[Any, ...] = ()
 

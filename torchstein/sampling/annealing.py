@@ -103,9 +103,10 @@ def carry(
     ]
     for rows, stretch in progress(stages, "annealing") if len(stages) > 1 else stages:
         free = None if missing.all() else missing[owners[rows]]
+        own = model.at(owners[rows])
         if exchanges:
-            codes[rows] = Exchange(exchanges, stretch[0])(model, codes[rows], generator, free)
-        codes[rows], gained = model.anneal(codes[rows], stretch, generator, free)
+            codes[rows] = Exchange(exchanges, stretch[0])(own, codes[rows], generator, free)
+        codes[rows], gained = own.anneal(codes[rows], stretch, generator, free)
         weights[rows] += gained
     return Particles(codes.view_as(starts), weights.view(starts.shape[:2]))
 

@@ -1,6 +1,7 @@
 """Independent rows from a model, by Glauber chains that are checked to have mixed."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torchstein._support.modes import plain_modes
 from torchstein._support.pieces import pieces_of
 from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, categorical, make_generator
+from torchstein.data.covariates import as_covariates
 from torchstein.data.table import code_dtype
 from torchstein.model import Model
 from torchstein.sampling.chains import (
@@ -25,6 +27,7 @@ from torchstein.sampling.chains import (
 from torchstein.sampling.mixing import MixingError as MixingError
 from torchstein.sampling.mixing import Snapshot, snapshot, spread_starts, unmixed
 from torchstein.sampling.moves import needs_exchanges
+from torchstein.sampling.series import series
 from torchstein.sampling.tempering import Ladders, find_ladder
 from torchstein.vetting import vet
 
@@ -43,8 +46,9 @@ _FEWEST, _MOST, _SCARCE = 512, 4096, 64
 @plain_modes()
 def sample(
     model: Model,
-    m: int,
+    m: int | None = None,
     *,
+    covariates: Any = None,
     rng: Rng = None,
     sweeps: int | None = None,
     tempering: bool | None = None,
@@ -57,7 +61,8 @@ def sample(
 
     Args:
         model: The law μ.
-        m: The number of rows.
+        m: The number of rows. With ``lags``, they are one series.
+        covariates: For a ``Conditional`` model, a row of them for each row, or one for all.
         rng: A seed or a generator.
         sweeps: Run exactly this many single-site sweeps from random starts, with no check.
         tempering: True always tempers, and False never does.
@@ -75,7 +80,33 @@ def sample(
     vet(model)
     generator = make_generator(rng, "sample", model.device)
     options: dict[str, Any] = {"sweeps": sweeps, "tempering": tempering, "max_sweeps": max_sweeps}
-    return model.decode(sample_codes(model, m, generator, **options))
+    if covariates is not None:
+        covariates = as_covariates(covariates)
+        m = len(covariates.values) if m is None else m
+        as_covariates(covariates, None if len(covariates.values) == 1 else m)
+    m = check_count(m, "m", 1)
+    check_size(m, model.n_sites)
+    with torch.no_grad():
+        if model.lags:
+            return model.decode(series(model, m, covariates, _one_by_one(generator, **options)))
+        return model.decode(sample_codes(model.given(covariates), m, generator, **options))
+
+
+def _one_by_one(
+    generator: Generator, sweeps: int | None, **options: Any
+) -> Callable[[Model], Tensor]:
+    """Draws of one row from each of many like models. The first finds how long chains must run."""
+    samplers: list[Sampler] = []
+
+    def draw(model: Model) -> Tensor:
+        if sweeps is not None:
+            return sample_codes(model, 1, generator, sweeps=sweeps, **options)
+        if (codes := model.draw(1, generator)) is not None:
+            return codes
+        samplers[:] = samplers or [Sampler(model, generator, **options).prepared()]
+        return samplers[0].run(model, 1)
+
+    return draw
 
 
 @torch.no_grad()
@@ -92,13 +123,19 @@ def sample_codes(
     model.check_joint("sampling")
     m = check_count(m, "m", 1)
     check_size(m, model.n_sites)
+    if tempering and model.typical() is not model:
+        raise ValueError("tempering=True needs one row of covariates; leave it out for many")
     if sweeps is None:
         return Sampler(model, generator, tempering=tempering, max_sweeps=max_sweeps).draw(m)
     if tempering:
         raise ValueError("sweeps= runs plain single-site sweeps, so it cannot go with tempering=")
 
+    pieces = iter(
+        torch.arange(m, device=model.device).split(stretches(m, rows_per_piece(model.n_sites)))
+    )
+
     def start(n_rows: int) -> Chains:
-        return Chains(model, model.initial_codes(n_rows, generator), generator)
+        return Chains(model.at(next(pieces)), model.initial_codes(n_rows, generator), generator)
 
     return run_rows(start, m, model.n_sites, stretches(check_count(sweeps, "sweeps", 0)))
 
@@ -160,20 +197,29 @@ class Sampler:
         model, generator = self.model, self.generator
         if not self.tempering and (codes := model.draw(m, generator)) is not None:
             return codes.to(code_dtype(model.n_states))
+        return self.prepared(m).run(model, m)
+
+    def prepared(self, m: int = 1) -> Self:
+        """This sampler, once it knows how long the chains of ``m`` rows must run."""
         self.lag = self.lag or self._find_lag(m)
+        return self
+
+    def run(self, model: Model, m: int) -> Tensor:
+        """Rows of ``model``, by chains that are as long as this sampler's own model needs."""
+        assert self.lag
 
         def start(n_rows: int) -> Chains:
-            return self._chains(model.initial_codes(n_rows, generator))
+            return self._chains(model.initial_codes(n_rows, self.generator), model)
 
         codes = run_rows(start, m, self._cells_per_row(), _lengths(self.lag) * _LAGS_PER_ROW)
         if self._saw_impossible:
-            _refuse_impossible(model, codes)
+            _refuse_impossible(model.typical(), codes)
         return codes
 
-    def _chains(self, starts: Tensor) -> Chains:
+    def _chains(self, starts: Tensor, model: Model | None = None) -> Chains:
         if self.ladder is None:
-            return self._plain(self.model, starts, self.generator)
-        return Ladders(self.model, starts, self.generator, self.ladder)
+            return self._plain(model or self.model, starts, self.generator)
+        return Ladders(model or self.model, starts, self.generator, self.ladder)
 
     def _cells_per_row(self) -> int:
         return self.model.n_sites * (1 if self.ladder is None else len(self.ladder))

@@ -72,7 +72,9 @@ def complete(
     for rows in pieces_of(incomplete, model):
         if len(rows) and start is None and not model.costly:
             most = max(FEW_COMPLETIONS, rows_per_piece(len(incomplete) * model.n_sites))
-            result[rows] = _from_lists(model, codes[rows].long(), most, generator).to(codes.dtype)
+            result[rows] = _from_lists(model.at(rows), codes[rows].long(), most, generator).to(
+                codes.dtype
+            )
             rows = rows[(result[rows] == MISSING).any(1)]
         if not len(rows):
             continue
@@ -82,9 +84,9 @@ def complete(
         elif start is not None:
             free, sweeps = holed == MISSING, model.colour_classes() * WARM_SWEEPS
             earlier = start[rows].to(codes.dtype).where(free, holed)
-            result[rows] = model.refill(earlier, free, sweeps, generator)
+            result[rows] = model.at(rows).refill(earlier, free, sweeps, generator)
         else:
-            result[rows], done = _by_chains(model, holed, generator)
+            result[rows], done = _by_chains(model.at(rows), holed, generator)
             mixed &= done
     return Completed(result, mixed)
 
@@ -101,7 +103,7 @@ def completions(model: Model, codes: Tensor, most: int) -> Iterator[Listing]:
         own = sizes[rows]
         digits = numbers[:, None] // (own.cumprod(1) // own)[owners] % own[owners]
         filled = codes[rows].clamp(min=0)[owners] + digits
-        densities = model.log_density(filled)
+        densities = model.at(rows[owners]).log_density(filled)
         table = densities.new_full((len(rows), width), -torch.inf)
         table[owners, numbers] = densities
         yield Listing(rows, table, (numbers == 0).nonzero()[:, 0], filled)
@@ -124,13 +126,13 @@ def _by_chains(model: Model, holed: Tensor, generator: Generator) -> Completed:
     if _density(model, annealing.hot_particles(model, holed, 1, generator).codes[0]).isinf().any():
         return _by_exchanges(model, starts, free, generator)
     swept = _by_sweeps(model, starts, free, generator)
-    if not swept.mixed and needs_exchanges(model, swept.codes[:TRIAL_ROWS], generator):
+    if not swept.mixed and needs_exchanges(model.typical(), swept.codes[:TRIAL_ROWS], generator):
         swept = _by_exchanges(model, swept.codes, free, generator)
     return swept if swept.mixed else _by_annealing(model, holed, swept.codes, generator)
 
 
 def _density(model: Model, codes: Tensor) -> Tensor:
-    return in_pieces(model.log_density, codes, model.n_sites * model.n_states)
+    return in_pieces(model.typical().log_density, codes, model.n_sites * model.n_states)
 
 
 def _by_sweeps(model: Model, chain: Tensor, free: Tensor, generator: Generator) -> Completed:
@@ -179,7 +181,7 @@ def _by_exchanges(model: Model, starts: Tensor, free: Tensor, generator: Generat
             break
         fresh = model.initial_codes(len(lost), generator).to(chains.dtype)
         offered = fresh.where(free[lost], chains[lost])
-        chains[lost] = model.refill(offered, free[lost], model.colour_classes(), generator)
+        chains[lost] = model.at(lost).refill(offered, free[lost], model.colour_classes(), generator)
     step = Around(Short(), Exchange(int(free.sum(1).max())))
     for times in (2, 8, 32):
         before, chains = chains, Repeated(step, times)(model, chains, generator, free)

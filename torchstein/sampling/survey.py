@@ -14,7 +14,7 @@ from torchstein._support.randomness import make_generator
 from torchstein.model import Model, Versions, has_joint
 from torchstein.sampling import annealing
 from torchstein.sampling.memory import Modes, find_modes, memory
-from torchstein.sampling.mixing import spread_starts
+from torchstein.sampling.mixing import MixingError, spread_starts
 from torchstein.sampling.moves import (
     MOST_EXCHANGES,
     Around,
@@ -96,7 +96,7 @@ def survey(model: Model) -> Survey:
     """
     if not model.tabular() or model.costly or not has_joint(model):
         return Survey()
-    if model in _known:
+    if (model := model.typical()) in _known:
         found, rows, density = _known[model]
         if rows.device == model.device and torch.equal(_signature(model, rows), density):
             return found
@@ -188,8 +188,11 @@ def rough_rows(model: Model, n_rows: int, generator: Generator) -> Tensor | None
     found = survey(model)
     if found.rows is None:
         return None
-    if (exact := model.draw(n_rows, generator)) is not None:
-        return exact
+    try:
+        if (exact := model.draw(n_rows, generator)) is not None:
+            return exact
+    except MixingError:
+        return None
     n_rows = min(
         n_rows, max(N_CHAINS, int(N_CHAINS * FAR_WORK / found.sweeps / model.sweep_work()))
     )

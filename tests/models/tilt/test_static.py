@@ -7,6 +7,7 @@ import torchstein as ts
 from tests.models.contract import ModelContract
 from torchstein.fitting.flat import flatten
 from torchstein.fitting.losses import Loss, merged_rows, pseudolikelihood_loss
+from torchstein.models.tilt.folding import equivalent
 
 
 def noise(*shape, seed=0):
@@ -88,9 +89,9 @@ class TestTermsWithoutFactors(TestPairsOnIsing):
 
 def test_a_tilt_that_stays_in_its_family_moves_as_that_family_and_follows_its_parameters():
     model = ts.Tilted(ts.Ising.lattice((3, 3)), [(0, 4)], [1.0])
-    assert type(model.equivalent()) is ts.Ising
+    assert type(equivalent(model)) is ts.Ising
     model.sizes.data.fill_(2.0)
-    assert model.equivalent().couplings[0, 4].item() == pytest.approx(0.5)
+    assert equivalent(model).couplings[0, 4].item() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("base", [ising, potts, counted, constrained])

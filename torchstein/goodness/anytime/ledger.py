@@ -69,11 +69,17 @@ class Ledger(Stream):
     ) -> None:
         if independent is False:
             raise ValueError("this test needs independent rows, so independent cannot be False")
+        if model.lags:
+            raise ValueError("this test needs independent rows, and with lags they are not")
         super().__init__(model, generator, ranks, n_resamples, True)
         self.declared, self.succession = bool(independent), Succession()
         self.waiting: list[tuple[Data, Tensor]] = []
         self.bets: Bets | None = None
-        self.far = FarBets(model, moves) if (moves := survey(model)).far else None
+        self.far = (
+            FarBets(model, moves)
+            if (moves := survey(model)).far and model.typical() is model
+            else None
+        )
         self.n_buckets, self.peak, self.shown = 0, 0.0, 0.0
 
     @property
@@ -87,7 +93,12 @@ class Ledger(Stream):
                 "this test needs independent rows of equal weight, so it takes no groups or "
                 "weights; give one row from each chain or group, or use gof_test"
             )
-        places = torch.arange(len(data), device=data.codes.device)
+        data, places = (
+            self.model.with_inputs(data),
+            torch.arange(len(data), device=data.codes.device),
+        )
+        if self.history and self.history.n_rows and (known := self.history.sample.covariates):
+            data = replace(data, covariates=known.like(data.covariates))
         joinable, declared = has_joint(self.model), self.declared or data.independent
         if joinable and self.model.tabular() and not declared:
             self.succession.update(data.codes)
@@ -102,9 +113,11 @@ class Ledger(Stream):
 
     def settle(self, *, rounds: bool = False, rest: bool = False) -> None:
         """Bet on the full buckets: only in whole ``rounds`` of them, or on the ``rest`` too."""
-        if not self.tally:
+        # The rows before the first bet give the covariates their scales.
+        z = self._joined()[0].covariates if self.waiting and not self.n_rows else None
+        if not self.tally or z:
             units, shared = Units("rows", 1.0), True
-            self.tally = Tally.start(self.model, units, None, self.n_resamples, shared)
+            self.tally = Tally.start(self.model, units, None, self.n_resamples, shared, z)
             self.history = History(rows_needed(self.model) if has_joint(self.model) else 0)
         tally, room = self.tally, min(MOST_WAITING, rows_per_piece(self.model.n_sites))
         largest = room // tally.n_buckets
@@ -196,7 +209,7 @@ class Ledger(Stream):
         if len(kept := informative(data)):
             data = data.take(kept)
             if data.n_missing:
-                codes, mixed = complete(model, data.codes, generator)
+                codes, mixed = complete(model.given(data.covariates), data.codes, generator)
                 data, tally.mixed = replace(data, codes=codes), tally.mixed and mixed
             part = Tally(model, tally.units, (len(sizes), tally.n_versions), tally.probes)
             # The p-values of parities hold for one look only.

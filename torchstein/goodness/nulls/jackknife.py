@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from torchstein.data.covariates import Covariates
 from torchstein.data.table import Data
 from torchstein.data.units import Units
 from torchstein.fitting.family import refit_weighted
@@ -16,6 +17,7 @@ from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls.flips import Shares, flip_signs
 from torchstein.goodness.nulls.refitted import completed, free_probes
 from torchstein.goodness.plan import Plan
+from torchstein.goodness.trends import detrended
 from torchstein.model import Model
 from torchstein.probes.base import LEAST_VARIANCE, Probes
 from torchstein.probes.indicators import Indicators
@@ -29,22 +31,27 @@ def draw(plan: Plan, generator: Generator) -> Draws:
     buckets = units.buckets(data, generator, block=-(-len(data) // units.n_blocks(len(data))))
     buckets = buckets.unique(return_inverse=True)[1]
     weights = _weights(data, units, buckets)
-    codes, by_bucket = _by_bucket(data.codes, buckets, weights, merge=True)
+    z = data.covariates
+    codes, by_bucket = _by_bucket(data.codes, buckets, weights, merge=not z)
     size = float(weights.sum())
-    fitted = refit_weighted(start, codes, by_bucket.sum(0, keepdim=True), size)[0]
+    fitted = refit_weighted(start, codes, by_bucket.sum(0, keepdim=True), size, z)[0]
     probes = free_probes(plan, fitted, data.codes, generator)
     own = torch.arange(ranks.rank, len(by_bucket), ranks.size, device=buckets.device)
-    fits = refit_weighted(fitted, codes, by_bucket.sum(0) - by_bucket[own], size)
+    fits = refit_weighted(fitted, codes, by_bucket.sum(0) - by_bucket[own], size, z)
     if any(family.needs_copies for family in probes):
         # Equal rows must not share their copies.
         codes, by_bucket = _by_bucket(data.codes, buckets, weights, merge=False)
     counts = by_bucket.sum(0, keepdim=True)
     centring = (codes[None], counts)
     sets = Sets(
-        [fitted, *fits], codes[None], torch.cat([counts, counts - by_bucket[own]]), centring
+        [fitted, *fits],
+        codes[None],
+        torch.cat([counts, counts - by_bucket[own]]),
+        centring,
+        z and z[None],
     )
     sums = residual_sums(sets, probes, generator)
-    unfitted = residual_sums(Sets([fitted], *_apart(codes, by_bucket), centring), probes, generator)
+    unfitted = residual_sums(_apart(fitted, codes, by_bucket, centring, z), probes, generator)
     alone = _if_independent(fitted, data, weights, probes, centring, generator)
     families = []
     for family, refitted, raw, variance in zip(probes, sums, unfitted, alone, strict=True):
@@ -55,6 +62,8 @@ def draw(plan: Plan, generator: Generator) -> Draws:
             )
         )
     means = _site_means(fitted, codes, by_bucket) if units.serial else None
+    if z and units.serial:
+        means = (by_bucket @ detrended(fitted, data)).T
     statistics, scored, obstacle = flip_signs(
         families, by_bucket.sum(1), means, plan.n_draws, generator
     )
@@ -80,10 +89,17 @@ def _by_bucket(
     return codes, table.index_put_((buckets, kinds), weights, accumulate=True)
 
 
-def _apart(codes: Tensor, by_bucket: Tensor) -> tuple[Tensor, Tensor]:
-    """Each bucket as a set of its own: (buckets, rows, sites) codes, and their weights."""
+def _apart(
+    fitted: Model,
+    codes: Tensor,
+    by_bucket: Tensor,
+    centring: tuple[Tensor, Tensor],
+    z: Covariates | None,
+) -> Sets:
+    """Each bucket as a set of its own."""
     rows = pad_sequence([weights.nonzero()[:, 0] for weights in by_bucket], True, -1)
-    return codes[rows], by_bucket.gather(1, rows.relu()) * (rows >= 0)
+    counts = by_bucket.gather(1, rows.relu()) * (rows >= 0)
+    return Sets([fitted], codes[rows], counts, centring, z and z[rows])
 
 
 def _if_independent(
@@ -102,11 +118,14 @@ def _if_independent(
     rows = torch.randperm(4 * len(data), generator=generator, device=weights.device)[: 2**14] % len(
         data
     )
-    copies = fitted.advance(data.codes[rows], 8, generator)
+    z = data.covariates and data.covariates[rows]
+    copies = fitted.given(z).advance(data.codes[rows], 8, generator)
     squares = weights[rows].square() * (weights.square().sum() / weights[rows].square().sum())
-    merge = not any(family.needs_copies for family in probes)
+    merge = not (z or any(family.needs_copies for family in probes))
     codes, counts = _by_bucket(copies, torch.zeros_like(rows), squares, merge)
-    sums = residual_sums(Sets([fitted], codes[None], counts, centring), probes, generator)
+    sums = residual_sums(
+        Sets([fitted], codes[None], counts, centring, z and z[None]), probes, generator
+    )
     return [family[0, 1] for family in sums]
 
 

@@ -24,6 +24,6 @@ def free_probes(plan: Plan, fitted: Model, codes: Tensor, generator: Generator) 
     order = torch.randperm(len(codes), generator=generator, device=codes.device)
     pilot = codes[order[:PILOT_VERSIONS]]
     summaries = {kind: values[None] for kind, values in fitted.summaries(pilot).items()}
-    families = portfolio(fitted, Versions(pilot[None], summaries))
+    families = portfolio(fitted, Versions(pilot[None], summaries), plan.rows.data.covariates)
     free = filter(None, (family.left_by_fit(fitted) for family in families))
     return [f for f in free if plan.values_per_parameter >= SCARCE or not f.high_order]

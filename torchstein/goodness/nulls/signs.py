@@ -32,7 +32,9 @@ def draw(plan: Plan, generator: Generator) -> Draws:
             Shares(probes, ((own - centres) * weights).float(), alone.float(), probes.floor)
         )
         means[probes.name] = torch.stack([own, centres]) @ weights / float(sizes.sum())
-    levels = tally.sums.get("site", tally.sums[tally.probes[0].name])[:, filled, 0]
+    sites = tally.sums.get("site", tally.sums[tally.probes[0].name])[:, filled]
+    # A drift that the covariates explain is in the copies too.
+    levels = sites[..., 0] - (sites[..., 1:].mean(2) if rows.data.covariates else 0)
     statistics, scored, obstacle = flip_signs(
         families,
         sizes.float(),

@@ -38,7 +38,7 @@ def draw(plan: Plan, generator: Generator) -> Draws:
     """
     refit, statistic = plan.question.refit, plan.options.statistic
     start, rows = completed(plan, generator)
-    codes = rows.data.codes
+    codes, z = rows.data.codes, rows.data.covariates
     fitted = refit(codes) if refit else family_fit(start, rows.data, generator)
     source = fitted if refit else stand_in(fitted, rows.data, plan.values_per_parameter, generator)
     probes = [] if statistic else free_probes(plan, fitted, codes, generator)
@@ -50,18 +50,20 @@ def draw(plan: Plan, generator: Generator) -> Draws:
         if statistic:
             return [torch.tensor(list(map(statistic.of, fits, sets)), dtype=torch.float64)]
         # Equal rows must not share their copies.
-        merged = merged_rows(sets, merge=not any(family.needs_copies for family in probes))
+        merged = merged_rows(sets, merge=not (z or any(family.needs_copies for family in probes)))
         counts = (merged.shares * len(codes)).float()
-        return residual_sums(Sets(fits, merged.codes, counts), probes, generator)
+        return residual_sums(
+            Sets(fits, merged.codes, counts, covariates=z and z[None]), probes, generator
+        )
 
     # Chains that need longer than this could never draw all the sets, so give up soon.
     sampler = Sampler(
-        source, generator, max_sweeps=min(MAX_SWEEPS, max(256, 2**16 // source.n_sites))
+        source.given(z), generator, max_sweeps=min(MAX_SWEEPS, max(256, 2**16 // source.n_sites))
     )
     batches, scored, statistics = [measured([fitted], codes[None])], [], np.zeros(1)
     for size, is_look in progress(list(_batches(plan)), "Simulating and refitting"):
         sets = sampler.draw(size * len(codes)).view(size, len(codes), -1)
-        fits = list(map(refit, sets)) if refit else refit_many(fitted, sets, generator)
+        fits = list(map(refit, sets)) if refit else refit_many(fitted, sets, generator, None, z)
         batches.append(measured(fits, sets))
         if is_look:
             sums = [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -32,7 +32,12 @@ def stand_in(fitted: Model, data: Data, values: float, generator: Generator) -> 
     """
     if values >= PLENTY or not fitted.tabular() or fitted.costly or not fitted.penalised():
         return fitted
-    n_rows, loss = len(data), _loss(fitted, data.codes)
+    n_rows, z = len(data), data.covariates
+
+    def loss_of(model: Model, codes: Tensor) -> float:
+        return float(row_losses(model.given(z), codes).mean())
+
+    loss = loss_of(fitted, data.codes)
 
     @torch.enable_grad()
     def with_ridge(start: Model, steps: float) -> Model:
@@ -41,8 +46,8 @@ def stand_in(fitted: Model, data: Data, values: float, generator: Generator) -> 
         return model
 
     def shortfall(model: Model) -> float:
-        sets = Sampler(model, generator).draw(N_SETS * n_rows).view(N_SETS, n_rows, -1)
-        return loss - sum(map(_loss, refit_many(fitted, sets, generator), sets)) / N_SETS
+        sets = Sampler(model.given(z), generator).draw(N_SETS * n_rows).view(N_SETS, n_rows, -1)
+        return loss - sum(map(loss_of, refit_many(fitted, sets, generator, None, z), sets)) / N_SETS
 
     model, before = fitted, shortfall(fitted)
     if before <= 0:
@@ -54,7 +59,3 @@ def stand_in(fitted: Model, data: Data, values: float, generator: Generator) -> 
             return with_ridge(model, steps - (allowed - after) / (before - after))
         before = after
     return model
-
-
-def _loss(model: Model, codes: Tensor) -> float:
-    return float(row_losses(model, codes).mean())

@@ -46,7 +46,9 @@ def tallied(plan: Plan, generator: Generator) -> tuple[Rows, Tally]:
     if plan.rows.tally:
         return plan.rows, plan.rows.tally
     rows = plan.rows.completed(plan.model, generator)
-    tally = Tally.start(plan.model, rows.units, len(rows.data), plan.n_draws)
+    tally = Tally.start(
+        plan.model, rows.units, len(rows.data), plan.n_draws, False, rows.data.covariates
+    )
     tally.update(rows.data, rows.positions, generator)
     return replace(rows, tally=tally), tally
 

@@ -39,15 +39,15 @@ class Crossings:
 
     def __init__(self, model: Model, survey: Survey, codes: Tensor, generator: Generator) -> None:
         assert survey.far
-        self.model, self.modes = model, survey.modes
+        self.model, self.modes = model.typical(), survey.modes
         most = affordable_rows(model, survey)
         order = torch.randperm(len(codes), generator=generator, device=codes.device)
         self.before = codes[order[:most]]
         # Where rows are few, each gets a second chance to cross.
         move = Repeated(survey.far, 2 if 2 * len(codes) <= most else 1)
-        pieces = self.before.split(min(1024, rows_per_piece(model.n_sites * model.n_states)))
+        pieces = order[:most].split(min(1024, rows_per_piece(model.n_sites * model.n_states)))
         self.after = torch.cat(
-            [move(model, rows, generator) for rows in progress(pieces, "crossing")]
+            [move(model.at(rows), codes[rows], generator) for rows in progress(pieces, "crossing")]
         )
 
     def pvalue(self) -> float:

@@ -54,7 +54,7 @@ class Outliers:
         suspects = (deficits > usual.clamp(min=LEAST_DEFICIT)).nonzero()[:, 0]
         if len(suspects):
             suspects = suspects[deficits[suspects].argsort(descending=True)[:MOST_ROWS]]
-            evidence = _log_evalues(batch.model, codes[suspects].long(), generator)
+            evidence = _log_evalues(batch.model.at(suspects), codes[suspects].long(), generator)
             found = (evidence.tolist(), indices[suspects].tolist(), deficits[suspects].tolist())
             self._keep(list(map(Outlier, *found)))
 
@@ -91,7 +91,7 @@ def impossible_rows(model: Model, codes: Tensor, density: Tensor) -> Tensor:
     """(rows,): which have probability zero. Conditionals decide where ``density`` is NaN."""
     impossible = density == -torch.inf
     if (unknown := density.isnan()).any():
-        own = model.all_logits(codes[unknown]).gather(2, codes[unknown, :, None].long())
+        own = model.typical().all_logits(codes[unknown]).gather(2, codes[unknown, :, None].long())
         impossible[unknown] = (own == -torch.inf).flatten(1).any(1)
     return impossible
 

@@ -103,6 +103,19 @@ class Pairwise(Model):
             return self._sweep(codes, classes, 1, generator, beta, free)
         return super().refill(codes, free, classes, generator, beta)
 
+    def shifted_sweep(
+        self,
+        codes: Tensor,
+        shifts: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None,
+        free: Tensor | None,
+    ) -> Tensor | None:
+        if self._runs_compiled() and classes:
+            return self._sweep(codes, classes, 1, generator, beta, free, shifts)
+        return None
+
     def advance(self, codes: Tensor, sweeps: int, generator: Generator) -> Tensor:
         if self._runs_compiled():
             return self._sweep(codes, self.colour_classes(), sweeps, generator)
@@ -171,13 +184,15 @@ class Pairwise(Model):
         generator: Generator,
         beta: Tensor | None = None,
         free: Tensor | None = None,
+        shifts: Tensor | None = None,
     ) -> Tensor:
         kernel, fields = self._kernel()
         parameters = self._arrays(codes, fields)
         order = torch.cat(tuple(classes)).numpy()
         betas = np.ones(len(codes), np.float32) if beta is None else single(beta.expand(len(codes)))
         loose = mask_of(free, codes)
-        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), loose)
+        added = np.zeros((0, 0, 0), np.float32) if shifts is None else single(shifts)
+        return kernel(codes, *parameters, order, repeats, betas, draw_seed(generator), loose, added)
 
     def _matrix(self) -> Tensor:
         """The symmetric (d, d) matrix, where each edge has one weight."""

@@ -88,6 +88,7 @@ class KPairwise(Ising):
 
     resample = Ising.resample
     refill = Ising.refill
+    shifted_sweep = Ising.shifted_sweep
     # Cluster updates know nothing of the count's potential.
     advance = Pairwise.advance
     sweep_work = Pairwise.sweep_work

@@ -1,15 +1,18 @@
 """What all tilts share: a base model, whose logits they scale and shift."""
 
 import copy
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import pad
 
+from torchstein.data.covariates import Covariates
 from torchstein.data.recipe import Recipe
 from torchstein.data.table import Data
 from torchstein.fitting.losses import Loss, Rows
+from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.tilt_loss import TiltLoss
 from torchstein.model import Model
 from torchstein.models import built_from, description
@@ -17,7 +20,7 @@ from torchstein.vetting import vet
 
 
 class Tilt(Model):
-    """log p(x) = β log base(x) + extra(x), on the sites and states of a copy of ``base``.
+    """log p(x) = β log base(x) + extra(x), on the sites and states of ``base``.
 
     A subclass supplies ``scaled``, or ``shifts`` with ``extra``, or all three.
     """
@@ -33,8 +36,10 @@ class Tilt(Model):
                 f"{type(self).__name__} needs a model of rows in a table, "
                 f"which {type(base).__name__} is not"
             )
+        if base.typical() is not base:
+            raise ValueError("a model with covariates cannot be tilted again; tilt its .base")
         super().__init__(base.n_sites, states=base.states, names=base.names)
-        self.base, self.costly = copy.deepcopy(base), base.costly
+        self.base, self.costly = base, base.costly
         self._anchor = self._anchor.to(base.device, base.dtype)
 
     @property
@@ -51,7 +56,11 @@ class Tilt(Model):
         """The base's logits or log-densities, times β."""
         return values
 
-    def shifts(self, codes: Tensor) -> Tensor | None:
+    def inputs(self, covariates: Covariates | None) -> Sequence[Tensor]:
+        """What ``shifts`` needs of the covariates, as tensors with a row for each row."""
+        return ()
+
+    def shifts(self, codes: Tensor, *inputs: Tensor) -> Tensor | None:
         """What the extra terms add: (m, d, 1) to the log odds, or (m, d, q) to the logits."""
         return None
 
@@ -65,9 +74,9 @@ class Tilt(Model):
             return self.base.log_odds(codes)[..., None]
         return self.base.all_logits(codes)
 
-    def tilted(self, untilted: Tensor, codes: Tensor) -> Tensor:
+    def tilted(self, untilted: Tensor, codes: Tensor, *inputs: Tensor) -> Tensor:
         """This model's log odds or logits, from the base's."""
-        shifts = self.shifts(codes)
+        shifts = self.shifts(codes, *inputs)
         return self.scaled(untilted) if shifts is None else self.scaled(untilted) + shifts
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
@@ -106,6 +115,17 @@ class Tilt(Model):
     def general_loss(self, rows: Rows) -> Loss:
         """The pseudolikelihood, whichever parameters are frozen."""
         return TiltLoss(self, rows)
+
+    def own_metric(
+        self, pieces: Iterable[tuple[Sequence[Tensor], Tensor]], ridge: Tensor
+    ) -> Metric | None:
+        """For the tilt's own parameters, from ``inputs`` and the curvature in the logits there."""
+        return None
+
+    def on_edges(self, data: Data, edges: Tensor) -> Self:
+        model = copy.deepcopy(self)
+        model.base, model.recipe = self.base.on_edges(data, edges), None
+        return model
 
     def penalised(self) -> list[nn.Parameter]:
         return [value for value in self.base.penalised() if value.requires_grad]

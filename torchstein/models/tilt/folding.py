@@ -1,15 +1,36 @@
 """A sum of small tables as a model of the simplest family that holds it, which samples fastest."""
 
+from typing import Any
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
 
+from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.model import Model
 from torchstein.models.factor_graph.model import FactorGraph
 from torchstein.models.pairwise.ising import Ising
 from torchstein.models.pairwise.potts import Potts
 
+# Each model's last equivalent and what it was built from, where no copy or file takes it.
+_EQUIVALENTS: WeakKeyDictionary[Model, tuple[Any, Model | None]] = WeakKeyDictionary()
 
-def folded(like: Model, factors: list[tuple[Tensor, Tensor]]) -> Model:
+
+def equivalent(model: Model) -> Model | None:
+    """A model of a built-in family with the same law, if it is a sum of small tables."""
+    if type(model).log_factors is Model.log_factors:
+        return None
+    now = (parameter_fingerprint(model), model.device, model.dtype)
+    then, found = _EQUIVALENTS.get(model, (None, None))
+    if then != now:
+        with torch.inference_mode(False), torch.no_grad():
+            factors = model.log_factors()
+            found = None if factors is None else _folded(model, factors)
+        _EQUIVALENTS[model] = now, found
+    return found
+
+
+def _folded(like: Model, factors: list[tuple[Tensor, Tensor]]) -> Model:
     """A model on the sites of ``like``, with the law of these ``log_factors``."""
     sizes, device = like.cardinalities, like.device
     pairwise = all(scopes.shape[1] <= 2 for scopes, _ in factors)

@@ -1,9 +1,9 @@
 """Tilts that are the same for every row: another temperature, or extra products of sites."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Generator, Tensor, nn
@@ -12,10 +12,9 @@ from torchstein._support.checks import check_shape, float_tensor
 from torchstein._support.graphs import all_pairs
 from torchstein._support.limits import WORKING_CELLS
 from torchstein._support.pieces import in_pieces
-from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.model import Model
 from torchstein.models.tilt.base import Tilt
-from torchstein.models.tilt.folding import folded
+from torchstein.models.tilt.folding import equivalent
 from torchstein.models.views import Readable
 from torchstein.results.parameters import Estimates
 
@@ -24,27 +23,12 @@ if TYPE_CHECKING:
 
 Factors = list[tuple[Tensor, Tensor]]
 
-# Each model's last equivalent and what it was built from, where no copy or file takes it.
-_EQUIVALENTS: WeakKeyDictionary[Model, tuple[Any, Model | None]] = WeakKeyDictionary()
-
 
 class StaticTilt(Tilt):
     """Where its law is a sum of small tables, it moves as the built-in family that holds them."""
 
-    @torch.no_grad()
-    def equivalent(self) -> Model | None:
-        """A model of a built-in family with the same law, if there is one."""
-        now = (parameter_fingerprint(self), self.device, self.dtype)
-        then, model = _EQUIVALENTS.get(self, (None, None))
-        if then != now:
-            with torch.inference_mode(False), torch.no_grad():
-                factors = self.log_factors()
-                model = None if factors is None else folded(self, factors)
-            _EQUIVALENTS[self] = now, model
-        return model
-
     def _mover(self) -> Any:
-        return self.equivalent() or super()
+        return equivalent(self) or super()
 
     def draw(self, n_rows: int, generator: Generator) -> Tensor | None:
         return self._mover().draw(n_rows, generator)
@@ -100,7 +84,7 @@ class Tempered(StaticTilt):
 
     def __init__(self, base: Model, beta: Any = 1.0) -> None:
         super().__init__(base)
-        self.base.requires_grad_(False)
+        self.base = copy.deepcopy(base).requires_grad_(False)
         self.beta = Readable(check_shape(float_tensor(beta, "beta", like=self._anchor), "beta", ()))
 
     def extra_repr(self) -> str:
@@ -155,7 +139,7 @@ class Tilted(StaticTilt):
     A fit learns the sizes, and those parameters of the base that are not frozen.
 
     Args:
-        base: The model, which is copied.
+        base: The model without the terms.
         sites: For each term, its distinct sites, by index or by name.
         sizes: The terms' coefficients. By default, zero.
         codes: For each term, the position of each of its states a_ti. By default, the last.
@@ -237,7 +221,7 @@ class Tilted(StaticTilt):
 
         return in_pieces(piece, codes, 4 * self.members.numel())
 
-    def shifts(self, codes: Tensor) -> Tensor:
+    def shifts(self, codes: Tensor, *inputs: Tensor) -> Tensor:
         factors, d = self._factors(codes), self.n_sites
         ones = torch.ones_like(factors[..., :1])
         before = torch.cat([ones, factors[..., :-1]], 2).cumprod(2)
