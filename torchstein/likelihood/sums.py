@@ -110,8 +110,8 @@ class ExactSums:
         return None
 
     def _enumerated(self, codes: Tensor) -> Tensor | None:
-        size = can_enumerate(self.model) and math.prod(self.model.cardinalities)
-        if not 0 < size <= self.effort * MAX_ENUMERATED:
+        most = self.effort * MAX_ENUMERATED
+        if not can_enumerate(self.model) or math.prod(self.model.cardinalities) > most:
             return None
         picks = [
             tuple(slice(None) if code == MISSING else code for code in row)

@@ -69,9 +69,11 @@ class Crossings:
             codes = modes.examples[mode].tolist()
             row = tuple(states[code] for states, code in zip(self.model.states, codes, strict=True))
             shown = " ".join(map(str, row[:SHOWN_SITES])) + " …" * (len(row) > SHOWN_SITES)
-            shares = (float((labels == mode).double().mean()) for labels in (before, own))
+            seen, mean = (float((labels == mode).double().mean()) for labels in (before, own))
             description = f"share of rows like {shown}"
-            found.append(_finding("mode", pvalues[mode], scores[mode], description, *shares, row))
+            found.append(
+                _finding("mode", pvalues[mode], scores[mode], description, seen, mean, row)
+            )
         return found
 
     def _of_sites(self, reference: Tensor) -> list[Finding]:
@@ -89,7 +91,7 @@ class Crossings:
             return []
         members = sorted(set(terms[:, worst].tolist()), key=lambda member: member % d)
         states = tuple(model.states[k % d][k // d if model.n_states > 2 else 1] for k in members)
-        shares = (
+        seen, mean = (
             float(indicators(x, model.n_states)[:, members].all(1).double().mean())
             for x in (self.before, reference)
         )
@@ -99,7 +101,7 @@ class Crossings:
             else ("pair", "joint frequency of states")
         )
         description = f"{what} {', '.join(map(str, states))}"
-        finding = _finding(kind, pvalues[worst], scores[worst], description, *shares)
+        finding = _finding(kind, pvalues[worst], scores[worst], description, seen, mean)
         sites = tuple(member % d for member in members)
         return [replace(finding, sites=sites, states=states if model.n_states > 2 else ())]
 

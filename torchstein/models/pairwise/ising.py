@@ -232,8 +232,8 @@ class Ising(Pairwise):
         from torchstein._compiled.ising import anneal
 
         order = np.arange(self.n_sites)[:: 1 if betas[0] <= betas[-1] else -1].copy()
-        arguments = (order, np.array(betas, float), draw_seed(generator), mask_of(free, codes))
-        return anneal(codes, *self._arrays(codes, self.fields), *arguments)
+        rungs, seed, loose = np.array(betas, float), draw_seed(generator), mask_of(free, codes)
+        return anneal(codes, *self._arrays(codes, self.fields), order, rungs, seed, loose)
 
     def _redraw_clusters(self, codes: Tensor, generator: Generator) -> Tensor:
         if not self._runs_compiled():

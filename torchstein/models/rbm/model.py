@@ -119,6 +119,8 @@ class RBM(Machine):
     @torch.no_grad()
     def log_z(self) -> float | None:
         """The sum over the smaller layer's states, with the other layer summed out."""
+        listed: Tensor
+        summed: Tensor
         weights, listed, summed = self.weights.T, self.hidden_bias, self.visible_bias
         if self.n_sites < self.n_hidden:
             weights, listed, summed = self.weights, summed, listed
