@@ -72,7 +72,7 @@ def with_own_means(
     z: Covariates | None,
 ) -> list[Scored]:
     """``scored`` with each probe's mean over the model's rows, and over their copies too."""
-    moves, totals = survey(model), [0.0] * len(scored)
+    moves, totals = survey(model), [codes.new_zeros((), dtype=torch.float64)] * len(scored)
     places = torch.arange(len(codes), device=codes.device)
     for rows in places.split(8 * rows_per_piece(n_versions * model.n_sites)):
         law = model.given(own := z and z[rows % len(z.values)])
