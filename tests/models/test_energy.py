@@ -10,6 +10,7 @@ from tests.models.contract import ModelContract
 from torchstein._support.randomness import make_generator
 from torchstein.models.energy import model as energy
 from torchstein.models.energy.moves import Schedule
+from torchstein.probes.indicators import Indicators
 
 
 def network(n_sites, *middle, width=8, scale=2.5):
@@ -218,6 +219,15 @@ def test_a_function_that_fails_in_both_types_shows_its_own_error():
     model = ts.EnergyModel(lambda x: x @ torch.ones(3), 2, states=(0, 1))
     with pytest.raises(RuntimeError, match="size mismatch"):
         model.prob_one([[0, 1]])
+
+
+def test_only_the_commonest_of_a_large_vocabulary_get_probes():
+    scores = torch.randn(50_000, generator=(generator := torch.Generator().manual_seed(0)))
+    model = ts.EnergyModel(lambda x: -scores[x.long()].sum(1), 8, states=range(50_000), costly=True)
+    rows = torch.multinomial(scores.softmax(0), 480, True, generator=generator).view(60, 8)
+    rows[::2, 3] = 41_234
+    assert len(Indicators(model, rows).centres) == 8 * 256
+    assert any("41234" in f.description for f in ts.gof_test(model, rows, rng=0).findings)
 
 
 def test_a_large_vocabulary_takes_bounded_work():

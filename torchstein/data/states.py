@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 from unicodedata import normalize
@@ -184,17 +185,23 @@ def positions(values: States, states: States) -> list[int | None]:
     >>> positions((0, 1), (-1, 1)), positions(("B", "z"), ("a", "b"))
     ([0, 1], [1, None])
     """
-    # A float32 table holds a fraction such as 0.1 only as its nearest neighbour.
-    index: dict[State, int] = {
-        array("f", [state])[0] if isinstance(state, float) else fold(state): k
-        for k, state in enumerate(states)
-    }
-    index |= {state: k for k, state in enumerate(states)}
+    index = _index(states)
     found = [index.get(value, index.get(fold(value))) for value in values]
     theirs, ours = usual_pair(values), usual_pair(states)
     if None in found and len(states) == 2 and theirs and ours:
         return [index[ours[_side(value, theirs)]] for value in values]
     return found
+
+
+@lru_cache(maxsize=8)
+def _index(states: States) -> dict[State, int]:
+    """The position of each spelling of a state. All sites may share one large vocabulary."""
+    # A float32 table holds a fraction such as 0.1 only as its nearest neighbour.
+    index: dict[State, int] = {
+        array("f", [state])[0] if isinstance(state, float) else fold(state): k
+        for k, state in enumerate(states)
+    }
+    return index | {state: k for k, state in enumerate(states)}
 
 
 def show(values: Sequence[Any], most: int = 6) -> str:

@@ -6,8 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchstein._support.limits import rows_per_piece
+from torchstein._support.limits import MAX_STATES, rows_per_piece
 from torchstein.model import Model
+
+
+def watched_states(model: Model, pilot: Tensor) -> Tensor:
+    """The codes that get probes. Of a costly model's vocabulary, only the pilot's commonest do."""
+    if model.costly and model.n_states > MAX_STATES:
+        counts = pilot.flatten().long().bincount(minlength=model.n_states)
+        return counts.topk(MAX_STATES).indices.sort().values.to(pilot)
+    return torch.arange(1 if model.n_states <= 2 else 0, max(2, model.n_states)).to(pilot)
 
 
 class Indicators:
@@ -24,8 +32,7 @@ class Indicators:
     def __init__(self, model: Model, pilot: Tensor, n_versions: int = 1) -> None:
         self.model, self.pilot, self.n_versions = model, pilot, n_versions
         device = pilot.device
-        self.planes = torch.arange(1 if model.n_states <= 2 else 0, max(2, model.n_states))
-        self.planes = self.planes.to(device, pilot.dtype)
+        self.planes = watched_states(model, pilot)
         sizes = torch.tensor(model.cardinalities, device=device)
         planes = self.planes[:, None]
         exists = (planes < sizes) & ((sizes > 2) | (planes == 1))

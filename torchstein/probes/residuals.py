@@ -121,7 +121,8 @@ class Residuals:
     @cached_property
     def shown(self) -> Tensor:
         """(sets, rows, planes, sites): the indicators."""
-        return self.indicators.of(self.codes).unflatten(2, self.chances.shape[2:])
+        planes = torch.arange(max(2, self.model.n_states))[-self.chances.shape[2] :]
+        return (self.codes[:, :, None] == planes.to(self.codes)[:, None]).float()
 
     @cached_property
     def residuals(self) -> Tensor:
@@ -131,8 +132,10 @@ class Residuals:
     @cached_property
     def by_indicator(self) -> tuple[Tensor, Tensor]:
         """The centred indicators and their residuals, each (sets, indicators, rows)."""
-        centred = self.shown.flatten(2) - self.mean("indicators", self.indicators.of)
-        residuals = self.residuals.flatten(2).mT.contiguous()
+        planes = self.indicators.planes.long()
+        kept = planes if len(planes) < self.shown.shape[2] else slice(None)
+        centred = self.shown[:, :, kept].flatten(2) - self.mean("indicators", self.indicators.of)
+        residuals = self.residuals[:, :, kept].flatten(2).mT.contiguous()
         return centred.mT.contiguous().expand_as(residuals), residuals
 
     @cached_property

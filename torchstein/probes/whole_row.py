@@ -8,6 +8,7 @@ from torch import Tensor
 from torchstein.data.states import is_ordered
 from torchstein.model import Model
 from torchstein.probes.base import Batch, Label, Probes, RowProbes, Weights
+from torchstein.probes.indicators import watched_states
 from torchstein.probes.residuals import Residuals
 
 #: A row is unusual when its log-density is this many standard deviations from its copies'.
@@ -91,7 +92,8 @@ class Counts:
         kinds = set(model.states)
         binary = model.n_states <= 2
         self.summed = binary or all(map(is_ordered, kinds))
-        self.states = model.states[0] if len(kinds) == 1 and not binary else ()
+        self.codes = watched_states(model, pilot).tolist() if len(kinds) == 1 and not binary else []
+        self.states = tuple(model.states[0][code] for code in self.codes)
         self.names = ["population count" if binary else "sum of the states' ranks"] * self.summed
         self.names += [f"count of state {state}" for state in self.states]
         self.top = sum(model.cardinalities) - model.n_sites
@@ -112,6 +114,8 @@ class Counts:
                 2 * q - 1, *entering.shape[:2], len(self.names)
             )
             if q == 2 or self.states:
+                if 0 < len(self.codes) < q:
+                    leaving, entering = leaving[..., self.codes], entering[..., self.codes]
                 width = entering.shape[2]
                 rates[q - 2, ..., -width:], rates[q, ..., -width:] = leaving, entering
             if q > 2 and self.summed:
@@ -127,7 +131,7 @@ class Counts:
         """(..., counts) from (..., sites) codes."""
         # A narrow type makes the sum many times faster.
         narrow = torch.int16 if self.top < 2**15 else torch.int64
-        parts = [codes] * self.summed + [codes == k for k in range(len(self.states))]
+        parts = [codes] * self.summed + [codes == k for k in self.codes]
         return torch.stack([part.sum(-1, dtype=narrow) for part in parts], -1).float()
 
     def shared(self, batch: Batch) -> Tensor:
