@@ -23,6 +23,8 @@ from .models.energy.model import EnergyModel as EnergyModel
 from .models.ergm import ERGM as ERGM
 from .models.factor_graph.bayesian import BayesianNetwork as BayesianNetwork
 from .models.factor_graph.model import FactorGraph as FactorGraph
+from .models.language.autoregressive import Autoregressive as Autoregressive
+from .models.language.causal import CausalLM as CausalLM
 from .models.language.masked import MaskedLM as MaskedLM
 from .models.latent.classes import LatentClass as LatentClass
 from .models.latent.trait import LatentTrait as LatentTrait

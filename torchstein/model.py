@@ -43,11 +43,15 @@ class Versions(NamedTuple):
         summaries: The family's own probes, each (versions, rows, probes).
         conditionals: From a model with no joint law, (rows, 2): the chance of the likeliest
             state at the row's tested site, and whether the row had that state.
+        impossible: From a model that is not ``tabular``, (rows,): which have probability zero.
+        evidence: Sums over the rows, from which ``likely_cause`` explains a rejection.
     """
 
     codes: Tensor
     summaries: dict[str, Tensor]
     conditionals: Tensor | None = None
+    impossible: Tensor | None = None
+    evidence: Tensor | None = None
 
 
 class Model(nn.Module, ABC):
@@ -186,6 +190,14 @@ class Model(nn.Module, ABC):
         """Users' rows as checked ``Data``, in this model's sites and states and on its device."""
         coding = self.recipe.coding if self.recipe else ""
         return conform(x, self.names, self.states, coding).to(self.device)
+
+    def prompted(self, x: Any, prompts: Any) -> Data:
+        """``encode`` for sequences that follow ``prompts``, which were given rather than drawn."""
+        raise ValueError(f"prompts= is for Autoregressive and CausalLM, not {type(self).__name__}")
+
+    def has_columns(self) -> bool:
+        """Whether all rows have the same sites. Batches of sentences differ in width."""
+        return True
 
     def complete_codes(self, x: Any) -> Tensor:
         """The codes of rows that must have no missing value."""
@@ -433,6 +445,20 @@ class Model(nn.Module, ABC):
         }
         return Versions(rows.unflatten(0, shape), summaries)
 
+    def exchangeable(self) -> bool:
+        """Whether whole rows are exchangeable with their ``versions``, and not only ``steps``."""
+        return True
+
+    def steps(
+        self, codes: Tensor, n_copies: int, generator: Generator
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """``summaries`` in parts, each of whose versions are exchangeable given all earlier parts.
+
+        Returns:
+            For each kind, (probes, parts, versions) sums, and the (parts,) size of each.
+        """
+        raise NotImplementedError
+
     def summaries(self, codes: Tensor) -> dict[str, Tensor]:
         """The family's own probes: for each kind, (m, probes) raw statistics of the rows."""
         return {}
@@ -440,6 +466,10 @@ class Model(nn.Module, ABC):
     def summary_name(self, kind: str, index: int) -> str:
         """What a finding calls one of the ``summaries``."""
         return f"{kind} {index}"
+
+    def likely_cause(self, evidence: Tensor, score: float) -> str:
+        """What would explain a finding of ``score`` deviations, by ``Versions.evidence``."""
+        return ""
 
     def describe_rows(self, n_rows: int) -> str:
         """What a verdict calls the data, where "rows of sites" does not suit it."""

@@ -94,7 +94,13 @@ class Monitor:
         self._snapshot: Snapshot | None = None
 
     def update(
-        self, batch: Any, *, groups: Any = None, weights: Any = None, covariates: Any = None
+        self,
+        batch: Any,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        covariates: Any = None,
+        prompts: Any = None,
     ) -> None:
         """Add rows: a table, a batch of images, or a DataLoader's ``[x, y]``. NaN is missing.
 
@@ -104,6 +110,7 @@ class Monitor:
                 in every batch.
             weights: The share of each row in the population, on one scale for all batches.
             covariates: For each row, numbers or labels that are held fixed, as in ``gof_test``.
+            prompts: For sequences, what was given rather than drawn, as in ``gof_test``.
 
         Raises:
             ValueError: If the parameters have changed since the first batch.
@@ -114,6 +121,7 @@ class Monitor:
                     "the model's parameters have changed since the first batch, and one "
                     "test cannot mix two models; call reset() before each pass over the rows"
                 )
+            batch = batch if prompts is None else self.model.prompted(batch, prompts)
             if (data := encode_batch(self.model, batch, self.n_rows)) is None:
                 return
             data = marked(data, groups, weights, covariates)

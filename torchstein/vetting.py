@@ -28,7 +28,7 @@ def vet(model: Model, *, trial: bool = True) -> None:
             raise ValueError(f"the model's {name} holds NaN or +inf: training has diverged")
     code = (type(model), *(getattr(model, name) for name in LAW))
     ours = all(str(getattr(part, "__module__", "")).startswith("torchstein.") for part in code)
-    if trial and not ours and has_joint(model):
+    if trial and not ours and has_joint(model) and model.exchangeable():
         generator = make_generator(0, "trial rows", model.device)
         with torch.no_grad():
             _try_site(model, generator)

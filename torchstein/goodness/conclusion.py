@@ -44,6 +44,8 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
     found, caveat = bounded[:1] if plan.refuted else [], None
     if rejected and not plan.refuted:
         found, caveat = _explained(plan, draws, bounded, crossed, generator)
+    if found and tally and tally.evidence.ndim:
+        found[0] = _with_cause(found[0], model.likely_cause(tally.evidence, found[0].score))
     names = rows.data.names if model.tabular() and not are_named(model.names) else model.names
     site_scores, pair_scores = score_maps(model, scored)
     size, error = effect_size(tally) if tally else (None, None)
@@ -89,6 +91,11 @@ def _bounded(plan: Plan, draws: Draws) -> list[Finding]:
         return []
     found = tally.outliers.findings(tally.n_rows) + tally.parities.findings()
     return [replace(f, pvalue=_on_grid(f.pvalue, draws)) for f in found]
+
+
+def _with_cause(finding: Finding, cause: str) -> Finding:
+    described = f"{finding.description}; the likely cause is {cause}"
+    return replace(finding, description=described) if cause else finding
 
 
 def _on_grid(pvalue: float, draws: Draws) -> float:

@@ -48,6 +48,7 @@ def gof_test(
     groups: Any = None,
     weights: Any = None,
     counts: Any = None,
+    prompts: Any = None,
     independent: bool | None = None,
     statistic: Any = None,
     distributed: bool = False,
@@ -83,6 +84,7 @@ def gof_test(
         weights: The share of each row in the population, which is then what the model must
             describe. They never raise the sample size.
         counts: How many times each row was seen.
+        prompts: For sequences, what was given rather than drawn, and so is not tested.
         independent: True declares the rows independent, whatever their order or groups. False
             tests them in blocks even if no dependence shows.
         statistic: In place of the portfolio: "kdsd", a discrepancy module, or a function of
@@ -112,6 +114,7 @@ def gof_test(
         ranks=Ranks(distributed or False),
     )
     model = thawed(model) if options.refit in (True, "graph") or model.recipe else model
+    data = data if prompts is None else model.prompted(data, prompts)
     marks = {"groups": groups, "weights": weights, "counts": counts, "covariates": covariates}
     rows, generator = read(model, data, marks, options, make_generator(rng, "test", model.device))
     return judge(model, rows, options, generator, like=data)

@@ -81,6 +81,8 @@ class Plan:
             units=named.get(units.kind, "weighted rows" if units.weighted else "sets of rows"),
             how="by your own function" if self.question.refit else "with a weak ridge",
         )
+        if self.route == "exact" and not self.model.exchangeable():
+            route = "approximate bootstrap, which redraws each token after its own prefix"
         if self.refuted:
             route = "a row of probability zero refutes it, however the rows were gathered"
         return f"{self.question.claim} ({'not tested' if self.obstacle else route})."
@@ -138,6 +140,8 @@ def _for_family(plan: Plan, asked: bool) -> Plan:
     few = plan.values_per_parameter < AMPLE or len(rows.data) < 4 * N_BUCKETS
     simulate = rows.units.plain and (own_code or few or has_own_way(model))
     plan = replace(plan, route="simulation" if simulate else "jackknife")
+    if not model.exchangeable():
+        return replace(plan, obstacle="a sequence model can be tested only on held-out rows")
     if not plan.question.refit:
         plan = replace(plan, obstacle=plan.obstacle or _too_many_parameters(model, rows))
     if plan.obstacle:

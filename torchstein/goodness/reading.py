@@ -19,7 +19,7 @@ from torchstein.fitting.overlap import overlaps_training
 from torchstein.goodness.options import Options
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.stream import REPEATED, Stream, check_same_model, counted_once
-from torchstein.model import Model, has_joint
+from torchstein.model import Model
 
 #: A stream of up to this many values is read into one table, for which every route is open.
 HELD_CELLS = 2**26
@@ -43,7 +43,7 @@ def read(
     batches = annotated(
         read_batches(model, source), marks["groups"], marks["weights"], marks["covariates"]
     )
-    most_rows: float = HELD_CELLS // model.n_sites if has_joint(model) and ranks.size == 1 else 0
+    most_rows: float = HELD_CELLS // model.n_sites if model.has_columns() and ranks.size == 1 else 0
     if may_be_fitted := options.refit is None and model.recipe:
         # Rows that could be fitted can be held, and only then can they be told from fresh ones.
         most_rows = max(most_rows, 2 * may_be_fitted.n_rows)

@@ -13,7 +13,7 @@ from torchstein.data.table import Data
 from torchstein.data.units import Units
 from torchstein.goodness.tally import Tally
 from torchstein.goodness.trends import detrended
-from torchstein.model import Model, has_joint
+from torchstein.model import Model
 from torchstein.sampling.imputation import complete
 
 #: A p-value for more evidence would be too small for a float.
@@ -118,7 +118,7 @@ def units_for(model: Model, data: Data, independent: bool | None, *, whole: bool
     """
     independent = independent_given(model, independent)
     units = Units.of(
-        data if has_joint(model) else replace(data, independent=True), independent, whole=whole
+        data if model.has_columns() else replace(data, independent=True), independent, whole=whole
     )
     if units.serial and data.covariates:
         return Units.of(replace(data, codes=detrended(model, data)), independent, whole=whole)

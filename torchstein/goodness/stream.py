@@ -18,7 +18,7 @@ from torchstein.data.units import N_BUCKETS, Units
 from torchstein.goodness.diagnosis import rows_needed
 from torchstein.goodness.rows import Rows, independent_given, informative, left_out, units_for
 from torchstein.goodness.tally import SIGN_VERSIONS, Tally
-from torchstein.model import Model, has_joint
+from torchstein.model import Model
 from torchstein.sampling.imputation import complete
 
 MOST_WAITING = 2**16
@@ -81,7 +81,7 @@ class Stream:
             marked = getattr(data, name) is not None
             if self.marks.setdefault(name, marked) != marked:
                 raise ValueError(f"some batches have {name}, and others have none")
-        if not has_joint(self.model):
+        if not self.model.has_columns():
             # Batches of sentences differ in width, and nothing is gained by joining them.
             self.n_rows += len(data)
             self._absorb(data, None)
@@ -129,7 +129,7 @@ class Stream:
             self.tally = Tally.start(
                 model, units, n_rows, self.n_resamples, self.ranks.size > 1, data.covariates
             )
-            self.history = History(rows_needed(model) if has_joint(model) else 0)
+            self.history = History(rows_needed(model) if model.has_columns() else 0)
         assert self.history
         if data.n_missing:
             codes, mixed = complete(model.given(data.covariates), data.codes, self.generator)
@@ -210,7 +210,7 @@ class Stream:
     def _pooled_sample(self, shares: dict[int, Share], units: Units) -> Data | None:
         """A uniform sample of all ranks' rows, since each rank may hold other modes."""
         sample = self.history.sample if self.history and self.ranks.rank in shares else None
-        if self.ranks.size == 1 or units.serial or not has_joint(self.model):
+        if self.ranks.size == 1 or units.serial or not self.model.has_columns():
             return sample
         if sample:
             part = self.n_rows / sum(share.n_given for share in shares.values())

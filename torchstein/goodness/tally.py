@@ -48,6 +48,7 @@ class Tally:
         n_rows: How many rows have come, and ``n_used`` how many are in the sums.
         block: The rows in each bucket of blocks, which doubles whenever the buckets run out.
         conditionals: The first few ``Versions.conditionals``, from a model that gives them.
+        evidence: The sum of its ``Versions.evidence``.
         mixed: False if the chains that drew some missing values were seen not to mix.
     """
 
@@ -62,6 +63,7 @@ class Tally:
         self.unit, self.mixed = 0.0, True
         self.outliers, self.parities = Outliers(), Parities()
         self.conditionals = torch.zeros(0, 2, device=model.device)
+        self.evidence = torch.zeros((), dtype=torch.float64, device="cpu")
 
     @classmethod
     def start(
@@ -131,6 +133,8 @@ class Tally:
             self.outliers.update(batch, positions[rows], generator)
             if self.units.plain and self.model.tabular() and self.model.n_states == 2:
                 self.parities.update(versions.codes)
+            if versions.evidence is not None:
+                self.evidence = self.evidence + versions.evidence.cpu()
             if versions.conditionals is not None and len(self.conditionals) < rows_per_piece(32):
                 self.conditionals = torch.cat([self.conditionals, versions.conditionals.float()])
 
@@ -141,6 +145,7 @@ class Tally:
         self.mixed &= other.mixed
         self.outliers.merge(other.outliers, offset)
         self.parities.merge(other.parities)
+        self.evidence = self.evidence + other.evidence
         self._add(
             {name: sums.clone() for name, sums in other.sums.items()}, other.sizes, other.unit
         )

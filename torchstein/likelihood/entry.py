@@ -86,6 +86,7 @@ def log_likelihood(
     groups: Any = None,
     weights: Any = None,
     counts: Any = None,
+    prompts: Any = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int | None = None,
     rng: Rng = None,
@@ -103,6 +104,7 @@ def log_likelihood(
             earlier ones are left out.
         weights: The share of each row in the population.
         counts: How many times each row was seen.
+        prompts: For sequences, what was given rather than drawn, and so is not counted.
         tolerance: Annealing stops once its bracket is this many nats wide.
         max_sweeps: The longest run of annealing. By default, about half a minute's work.
         rng: A seed or a generator.
@@ -117,6 +119,7 @@ def log_likelihood(
         raise ValueError(f"tolerance must be a positive number of nats, not {tolerance!r}")
     max_sweeps = None if max_sweeps is None else check_count(max_sweeps, "max_sweeps", 2)
     model.check_joint("the likelihood")
+    data = data if prompts is None else model.prompted(data, prompts)
     table = model.encode(data).annotate(
         weights=weights, groups=groups, counts=counts, covariates=covariates
     )

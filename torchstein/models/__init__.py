@@ -22,9 +22,11 @@ FAMILIES = {
     "energymodel": ("energy.model", "EnergyModel"),
     "ergm": ("ergm", "ERGM"),
     "maskedlm": ("language.masked", "MaskedLM"),
+    "causallm": ("language.causal", "CausalLM"),
+    "autoregressive": ("language.autoregressive", "Autoregressive"),
 }
 #: These need code, or a network's weights, so neither a table nor a model file can give one.
-DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm"})
+DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm", "causallm", "autoregressive"})
 #: These are built on another model, so a model file can give one, but a table cannot.
 TILTS = {
     "conditional": ("tilt.conditional", "Conditional"),

@@ -37,6 +37,7 @@ def assert_follows(
     model: nn.Module,
     rows_or_sampler: Any,
     *,
+    prompts: Any = None,
     false_alarm: float = 1e-6,
     max_rows: int | None = None,
     independent: bool | None = None,
@@ -51,6 +52,7 @@ def assert_follows(
         model: The law that the rows should follow.
         rows_or_sampler: Independent rows, as a table or in batches, or a function from a number
             of rows to that many new ones. Each must come from a chain of its own.
+        prompts: As in ``gof_test``. Those of a sampler must suit each batch that it returns.
         false_alarm: The chance of failing a right sampler.
         max_rows: No more rows are asked for after so many. By default, all rows of a source that
             has a length, and else 20,000.
@@ -79,6 +81,8 @@ def assert_follows(
     budget = budget if max_rows is None else check_count(max_rows, "max_rows")
     model, level = unwrapped(model), false_alarm * (1 - REFUSALS)
     vet(model)
+    if prompts is not None:
+        rows_or_sampler = _prompted(model, rows_or_sampler, prompts)
     options = Options.checked(model, refit=False, n_resamples=None, independent=independent)
     generator = make_generator(rng, "test", model.device)
     with plain_modes(), torch.no_grad():
@@ -106,6 +110,12 @@ def assert_follows(
     if not result.decided:
         warnings.warn(f"The rows passed, but {result.obstacle}.", stacklevel=2)
     return result
+
+
+def _prompted(model: Model, source: Any, prompts: Any) -> Any:
+    if callable(source):
+        return lambda n_rows: model.prompted(source(n_rows), prompts)
+    return model.prompted(source, prompts)
 
 
 def _batches(model: Model, source: Any, budget: float) -> Iterator[Data]:

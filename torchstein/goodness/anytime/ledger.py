@@ -23,7 +23,7 @@ from torchstein.goodness.rows import Evidence, Rows, informative
 from torchstein.goodness.stream import MOST_WAITING, Stream, counted_once
 from torchstein.goodness.tails.outliers import LEVEL_SHARE
 from torchstein.goodness.tally import Tally
-from torchstein.model import Model, has_joint
+from torchstein.model import Model
 from torchstein.results.types import LEVEL
 from torchstein.sampling.imputation import complete
 from torchstein.sampling.survey import survey
@@ -99,7 +99,7 @@ class Ledger(Stream):
         )
         if self.history and self.history.n_rows and (known := self.history.sample.covariates):
             data = replace(data, covariates=known.like(data.covariates))
-        joinable, declared = has_joint(self.model), self.declared or data.independent
+        joinable, declared = self.model.has_columns(), self.declared or data.independent
         if joinable and self.model.tabular() and not declared:
             self.succession.update(data.codes)
         if shuffled or declared:
@@ -118,7 +118,7 @@ class Ledger(Stream):
         if not self.tally or z:
             units, shared = Units("rows", 1.0), True
             self.tally = Tally.start(self.model, units, None, self.n_resamples, shared, z)
-            self.history = History(rows_needed(self.model) if has_joint(self.model) else 0)
+            self.history = History(rows_needed(self.model) if self.model.has_columns() else 0)
         tally, room = self.tally, min(MOST_WAITING, rows_per_piece(self.model.n_sites))
         largest = room // tally.n_buckets
         while self.n_waiting:
@@ -216,7 +216,10 @@ class Ledger(Stream):
             part.parities.n_searched = 0
             part.update(data, places[kept], generator, buckets=buckets[kept])
             self.bets = self.bets or Bets(part.probes, model.device)
-            self.bets.place(part.sums, part.sizes)
+            if model.exchangeable():
+                self.bets.place(part.sums, part.sizes)
+            else:
+                self.bets.place(*model.steps(data.codes, tally.n_versions - 1, generator))
             if self.far:
                 self.far.add(data.codes, buckets[kept])
                 self.far.settle(generator, rest=False)

@@ -42,13 +42,15 @@ class Outliers:
 
     def update(self, batch: Batch, indices: Tensor, generator: Generator) -> None:
         """Look among a batch, whose rows have these ``indices`` in the data."""
-        if not batch.model.tabular():
-            return
-        density, codes = batch.log_density, batch.codes[0]
-        impossible = impossible_rows(batch.model, codes, density[0])
-        if impossible.any():
+        impossible, codes = batch.versions.impossible, batch.codes[0]
+        if batch.model.tabular():
+            impossible = impossible_rows(batch.model, codes, batch.log_density[0])
+        if impossible is not None and impossible.any():
             self.n_impossible += int(impossible.sum())
             self._keep([Outlier(math.inf, row, 0.0) for row in indices[impossible].tolist()])
+        if not batch.model.tabular():
+            return
+        density = batch.log_density
         deficits = (density[1:].mean(0) - density[0]).nan_to_num(0, 0, 0)
         usual = 5 * (density[1] - density[-1]).nan_to_num(0, 0, 0).abs().median()
         suspects = (deficits > usual.clamp(min=LEAST_DEFICIT)).nonzero()[:, 0]

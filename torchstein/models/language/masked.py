@@ -14,7 +14,10 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, make_generator
 from torchstein._support.wording import count
 from torchstein.data.table import Data
-from torchstein.model import Model, Versions
+from torchstein.model import Versions
+from torchstein.models.black_box import evaluation_mode
+from torchstein.models.language.decoding import check_temperature, draw_tokens
+from torchstein.models.language.pretrained import Pretrained
 from torchstein.models.language.probes import TokenProbes
 from torchstein.models.language.sentences import LENGTH, MARK, SentenceCoder, tested_positions
 
@@ -22,7 +25,7 @@ _TOKENS_PER_BATCH = 2048
 _ROWS_PER_BATCH = 64
 
 
-class MaskedLM(Model):
+class MaskedLM(Pretrained):
     """μ_i(a | rest) = the network's probability of token a, with position i masked.
 
     These conditionals come from no joint law, so ``gof_test`` picks one token of each sentence
@@ -38,14 +41,12 @@ class MaskedLM(Model):
     >>> ts.gof_test(model, sentences, rng=0).pvalue  # doctest: +SKIP
     """
 
+    _kind = "masked"
+
     def __init__(self, network: Any, tokenizer: Any, *, window: int | None = None) -> None:
         if tokenizer.mask_token_id is None:
             raise ValueError("tokenizer has no mask token, so this is not a masked language model")
-        if network.get_output_embeddings() is None:
-            raise ValueError(
-                f"network is a {type(network).__name__}, which has no head that predicts tokens; "
-                "load it with AutoModelForMaskedLM"
-            )
+        self._check_head(network)
         # RoBERTa spends two of its positions on padding.
         positions = getattr(network.config, "max_position_embeddings", 514) - 2
         longest = min(tokenizer.model_max_length, positions)
@@ -63,20 +64,7 @@ class MaskedLM(Model):
         cls, name: str | PathLike[str], *, revision: str = "main", window: int | None = None
     ) -> Self:
         """Load from the Hugging Face hub or a folder: safetensors only, and none of its code."""
-        try:
-            from transformers import AutoModelForMaskedLM, AutoTokenizer
-        except ImportError:
-            raise ImportError("MaskedLM needs transformers: pip install transformers") from None
-        safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-        network, loaded = AutoModelForMaskedLM.from_pretrained(
-            name, use_safetensors=True, output_loading_info=True, **safely
-        )
-        if loaded["missing_keys"]:
-            raise ValueError(
-                f"{str(name)!r} has no weights for {min(loaded['missing_keys'])}, so it is not "
-                "a trained masked language model"
-            )
-        return cls(network, AutoTokenizer.from_pretrained(name, **safely), window=window)
+        return cls(*cls._loaded(name, revision), window=window)
 
     @torch.no_grad()
     def redraw(self, sentences: Any, *, rng: Rng = None, temperature: float = 1.0) -> Data:
@@ -85,13 +73,12 @@ class MaskedLM(Model):
         At temperature 1 they are data on which the model is right by construction.
         ``decode(data.codes)`` shows them as text.
         """
-        if not 0 < temperature < float("inf"):
-            raise ValueError(f"temperature must be a positive number, not {temperature}")
+        check_temperature(temperature)
         generator = make_generator(rng, "redraw", self.device)
         data = self.encode(sentences)
         codes, positions = data.codes.clone(), tested_positions(data.codes, generator)
         for rows, log_chances in self._predictions(data.codes, positions):
-            tokens = _draw(log_chances / temperature, 1, generator)[:, 0]
+            tokens = draw_tokens((log_chances / temperature).softmax(1), 1, generator)[:, 0]
             codes[rows, positions[rows]] = tokens.to(codes.dtype)
             codes[rows, MARK] = positions[rows].to(codes.dtype) + 1
         return replace(data, codes=codes)
@@ -121,17 +108,11 @@ class MaskedLM(Model):
             output.last_hidden_state = output.last_hidden_state[rows, columns, None]
 
         # The hook stands between the encoder and the head, which then sees one position a row.
-        hook = self.network.base_model.register_forward_hook(keep_masked)
-        training = [module for module in self.network.modules() if module.training]
-        try:
-            self.network.eval()
+        encoder = self.network.base_model
+        with evaluation_mode(self.network), encoder.register_forward_hook(keep_masked):
             output = self.network(
                 input_ids=ids, attention_mask=torch.ones_like(ids), return_dict=True
             )
-        finally:
-            hook.remove()
-            for module in training:
-                module.training = True
         return output.logits.squeeze(1).float()
 
     def logits(self, codes: Tensor, sites: Tensor) -> Tensor:
@@ -155,7 +136,8 @@ class MaskedLM(Model):
         conditionals = torch.zeros(len(codes), 2, device=codes.device)
         for rows, log_chances in self._predictions(codes, positions):
             seen = codes[rows, positions[rows]].long()
-            tokens = torch.cat([seen[:, None], _draw(log_chances, n_copies, generator)], 1)
+            copies = draw_tokens(log_chances.exp(), n_copies, generator)
+            tokens = torch.cat([seen[:, None], copies], 1)
             measured = probes.measure(log_chances, tokens, positions[rows], codes[rows, LENGTH])
             for kind, values in measured.items():
                 summaries[kind][:, rows] = values.transpose(0, 1)
@@ -166,10 +148,6 @@ class MaskedLM(Model):
     def summary_name(self, kind: str, index: int) -> str:
         return self._probes.names[kind][index]
 
-    @classmethod
-    def tabular(cls) -> bool:
-        return False
-
     def check_joint(self, task: str) -> NoReturn:
         raise ValueError(
             f"the conditionals of {type(self).__name__} come from no joint law, which {task} "
@@ -179,41 +157,27 @@ class MaskedLM(Model):
     def describe_rows(self, n_rows: int) -> str:
         return f"{count(n_rows, 'sentence')}, each tested at one token"
 
-    @classmethod
-    def training_data(cls, x: Any, **options: Any) -> NoReturn:
-        raise ValueError(_NOT_FITTED)
-
-    def estimators(self) -> NoReturn:
-        raise ValueError(_NOT_FITTED)
-
-    def config(self) -> NoReturn:
-        raise ValueError(
-            "MaskedLM is saved by transformers: call model.network.save_pretrained(folder) and "
-            "model.tokenizer.save_pretrained(folder), then MaskedLM.from_pretrained(folder)"
-        )
-
     def _predictions(self, codes: Tensor, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of rows, with their log-probabilities."""
         for rows in progress(_batches(codes), "Reading sentences"):
-            log_chances = self._forward(codes[rows], positions[rows]).log_softmax(1)
+            log_chances = self._tested_logits(codes[rows], positions[rows]).log_softmax(1)
             if log_chances.isnan().any():
                 raise ValueError("the network gives logits that are not numbers")
             yield rows, log_chances
 
+    def _tested_logits(self, codes: Tensor, positions: Tensor) -> Tensor:
+        """``masked_logits``, or a subclass's own ``logits``, which takes one position a call."""
+        if type(self).logits is MaskedLM.logits:
+            return self.masked_logits(codes, positions)
+        logits = torch.empty(len(codes), self.n_states, device=codes.device)
+        for site in positions.unique():
+            rows = positions == site
+            logits[rows] = self.logits(codes[rows].long(), site[None])[:, 0].float()
+        return logits
+
     @cached_property
     def _probes(self) -> TokenProbes:
-        embeddings = self.network.get_input_embeddings().weight.detach()[: self.n_states].float()
-        known = range(min(len(self.tokenizer), self.n_states))
-        texts = self.tokenizer.batch_decode([[k] for k in known], skip_special_tokens=True)
-        words = [text.strip() for text in texts]
-        words += [""] * (self.n_states - len(words))
-        return TokenProbes(words, embeddings)
-
-
-_NOT_FITTED = (
-    "MaskedLM is trained with transformers, not by fit; wrap the result as "
-    "MaskedLM(network, tokenizer), and test it on sentences that it has not seen"
-)
+        return TokenProbes(self._vocabulary())
 
 
 def _batches(codes: Tensor) -> list[Tensor]:
@@ -226,11 +190,3 @@ def _batches(codes: Tensor) -> list[Tensor]:
         if length
         for batch in rows.split(min(max(_TOKENS_PER_BATCH // length, 1), _ROWS_PER_BATCH))
     ]
-
-
-def _draw(logits: Tensor, n_draws: int, generator: Generator) -> Tensor:
-    """(rows, draws) tokens. Sums are float64, where the vocabulary's long tail survives."""
-    cumulative = logits.softmax(1).cumsum(1, dtype=torch.float64)
-    shape = (len(logits), n_draws)
-    chance = torch.rand(shape, generator=generator, device=logits.device, dtype=torch.float64)
-    return torch.searchsorted(cumulative, chance * cumulative[:, -1:], right=True)

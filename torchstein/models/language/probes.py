@@ -13,48 +13,68 @@ _DIRECTIONS = 16
 _COMMON = 5_000
 
 
-class TokenProbes:
-    """Statistics of a token in its context, with the names that findings give them.
+class Vocabulary:
+    """Statistics of a token that need no context: its frequency and its embedding.
 
     Args:
-        words: The text of each token, in the vocabulary's order; empty for special tokens.
+        texts: The text of each token, in the vocabulary's order; empty for special tokens.
         embeddings: (vocabulary, width) the tokens' input embeddings.
+
+    Attributes:
+        commonest: The tokens, roughly from common to rare.
     """
 
-    def __init__(self, words: Sequence[str], embeddings: Tensor) -> None:
-        ranks = _frequency_ranks(words).to(embeddings.device)
+    def __init__(self, texts: Sequence[str], embeddings: Tensor) -> None:
+        words = [text.strip() for text in texts]
+        ranks = _frequency_ranks([word or text for word, text in zip(words, texts, strict=True)])
+        self.commonest: list[int] = ranks.argsort().tolist()
+        ranks = ranks.to(embeddings.device)
         # Zipf's law, flattened over the alphabet, whose order says nothing.
         frequencies = 1 / (ranks + 100).to(embeddings.dtype)
         frequencies /= frequencies.sum()
-        cuts = [cut for cut in _RANKS if cut < len(words)]
+        self.cuts = [cut for cut in _RANKS if cut < len(words)]
         classes = torch.tensor([(_is_punctuation(word), word.isdigit()) for word in words])
-        columns = [frequencies.log(), *(ranks < cut for cut in cuts)]
+        columns = [frequencies.log(), *(ranks < cut for cut in self.cuts)]
         self.frequency = torch.cat([torch.stack(columns, 1), classes.to(ranks.device)], 1)
         self.embedding = _principal_scores(embeddings, frequencies)
         # Words name a direction better than letters do, but a protein has only letters.
         shortest = 2 if 2 * sum(len(word) > 1 for word in words) > len(words) else 1
         telling = torch.tensor([len(word) >= shortest for word in words], device=ranks.device)
         well_known = ((ranks < _COMMON) & telling).nonzero()[:, 0]
-        orders = well_known[self.embedding[well_known].argsort(0)].T.tolist()
+        self.leanings = [
+            f"the lean towards tokens like {_examples(words, order[::-1])} "
+            f"and away from {_examples(words, order)}"
+            for order in well_known[self.embedding[well_known].argsort(0)].T.tolist()
+        ]
+
+    def names(self, amount: str) -> dict[str, list[str]]:
+        """What findings call the probes, where a class of tokens is measured by ``amount``."""
+        classes = [*(f"the {cut:,} most common tokens" for cut in self.cuts), "punctuation"]
+        amounts = [f"{amount} of {name}" for name in [*classes, "numbers"]]
+        return {
+            "frequency": ["the log-frequency of the token", *amounts],
+            "embedding": self.leanings,
+        }
+
+    def measure(self, tokens: Tensor) -> dict[str, Tensor]:
+        """For each kind, (rows, versions, probes), from (rows, versions) tokens."""
+        tables = {"frequency": self.frequency, "embedding": self.embedding}
+        return {kind: table.to(tokens.device)[tokens] for kind, table in tables.items()}
+
+
+class TokenProbes:
+    """Statistics of a masked token in its context, with the names that findings give them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         self.names = {
             "confidence": [
                 "the log-probability of the token",
                 "the share of tokens that are the model's first choice",
                 *(f"the share of tokens with a probability below {cut:g}" for cut in _UNLIKELY),
             ],
-            "frequency": [
-                "the log-frequency of the token",
-                *(f"the share of the {cut:,} most common tokens" for cut in cuts),
-                "the share of punctuation",
-                "the share of numbers",
-            ],
             "position": [f"the log-probability in a sentence's {place}" for place in _PLACES],
-            "embedding": [
-                f"the lean towards tokens like {_examples(words, order[::-1])} "
-                f"and away from {_examples(words, order)}"
-                for order in orders
-            ],
-        }
+        } | vocabulary.names("the share")
 
     def measure(
         self, log_chances: Tensor, tokens: Tensor, positions: Tensor, lengths: Tensor
@@ -67,10 +87,8 @@ class TokenProbes:
         places = [positions == 0, third == 0, third == 1, third == 2, positions == lengths - 1]
         return {
             "confidence": torch.stack([own, first_choice, *unlikely], 2),
-            "frequency": self.frequency.to(own)[tokens],
             "position": own[..., None] * torch.stack(places, 1)[:, None],
-            "embedding": self.embedding.to(own)[tokens],
-        }
+        } | self.vocabulary.measure(tokens)
 
 
 def _frequency_ranks(words: Sequence[str]) -> Tensor:

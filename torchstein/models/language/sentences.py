@@ -44,7 +44,7 @@ class SentenceCoder:
         """One row for each sentence. A long one is cut to a window around a marked token."""
         if isinstance(x, Data) and x.names[LENGTH:] == _BOOKKEEPING:
             return x
-        sentences = _listed(x)
+        sentences = listed(x)
         rows = [self._windowed(self._tokens(text, row), row) for row, text in enumerate(sentences)]
         width = max((len(tokens) for tokens, _ in rows), default=0)
         if not width:
@@ -96,22 +96,7 @@ class SentenceCoder:
     def _tokens(self, sentence: Any, row: int) -> list[int]:
         if isinstance(sentence, str):
             return self._of_text(sentence)
-        attended = None
-        if isinstance(sentence, Mapping) and "input_ids" in sentence:
-            sentence, attended = sentence["input_ids"], sentence.get("attention_mask")
-        tokens = sentence.tolist() if hasattr(sentence, "tolist") else sentence
-        if not isinstance(tokens, Sequence) or isinstance(tokens, bytes):
-            raise ValueError(f"row {row} must be a string or a list of token ids, not {sentence!r}")
-        if attended is not None:
-            attended = attended.tolist() if hasattr(attended, "tolist") else attended
-            tokens = [token for token, seen in zip(tokens, attended, strict=True) if seen]
-        for token in tokens:
-            if not isinstance(token, Integral) or not 0 <= int(token) < len(self.states):
-                raise ValueError(
-                    f"row {row} holds {token!r}, but token ids are whole numbers "
-                    f"from 0 to {len(self.states) - 1}"
-                )
-        return self._unframed(list(tokens))
+        return self._unframed(token_ids(sentence, row, len(self.states)))
 
     def _unframed(self, tokens: list[int]) -> list[int]:
         """The tokens without the padding and the frame that a tokenizer may have added."""
@@ -137,7 +122,27 @@ def tested_positions(codes: Tensor, generator: Generator) -> Tensor:
     return torch.where(codes[:, MARK] > 0, codes[:, MARK] - 1, chosen)
 
 
-def _listed(x: Any) -> list[Any]:
+def token_ids(sentence: Any, row: int, size: int) -> list[int]:
+    """The checked ids of one sentence, without those that its attention mask hides."""
+    attended = None
+    if isinstance(sentence, Mapping) and "input_ids" in sentence:
+        sentence, attended = sentence["input_ids"], sentence.get("attention_mask")
+    tokens = sentence.tolist() if hasattr(sentence, "tolist") else sentence
+    if not isinstance(tokens, Sequence) or isinstance(tokens, bytes):
+        raise ValueError(f"row {row} must be a string or a list of token ids, not {sentence!r}")
+    if attended is not None:
+        attended = attended.tolist() if hasattr(attended, "tolist") else attended
+        tokens = [token for token, seen in zip(tokens, attended, strict=True) if seen]
+    for token in tokens:
+        if not isinstance(token, Integral) or not 0 <= int(token) < size:
+            raise ValueError(
+                f"row {row} holds {token!r}, but token ids are whole numbers from 0 to {size - 1}"
+            )
+    return list(tokens)
+
+
+def listed(x: Any) -> list[Any]:
+    """The sentences of a list, a column, or a tokenizer's output."""
     if isinstance(x, str):
         return [x]
     if hasattr(x, "keys") and "input_ids" in x:

@@ -150,6 +150,16 @@ def test_a_wrong_temperature_is_found(model, temperature, direction):
     assert own.direction * (-1 if "below" in own.description else 1) == direction
 
 
+@pytest.mark.parametrize("hook", ["logits", "masked_logits"])
+def test_a_subclass_states_its_own_law(model, hook):
+    def sharper(self, *arguments):
+        return 2 * getattr(ts.MaskedLM, hook)(self, *arguments)
+
+    sharp = type("Sharp", (ts.MaskedLM,), {hook: sharper})(model.network, model.tokenizer)
+    data = model.redraw(sentences(300, longest=6), temperature=0.5, rng=0)
+    assert ts.gof_test(model, data, rng=0).pvalue <= 0.01 < ts.gof_test(sharp, data, rng=0).pvalue
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
