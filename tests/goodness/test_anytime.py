@@ -118,6 +118,14 @@ def test_chains_that_go_on_from_batch_to_batch_are_refused():
         anytime(steps)
 
 
+def test_rows_that_follow_a_slow_covariate_are_no_chain():
+    model = ts.Conditional(lattice(), lambda z: z.expand(-1, 6))
+    drive = torch.linspace(-2, 2, 400)[:, None]
+    monitor = ts.Monitor(model, anytime=True, rng=0)
+    monitor.update(ts.sample(model, covariates=drive, rng=0), covariates=drive)
+    assert monitor.compute().pvalue > 0.05
+
+
 def test_the_bound_on_dependence_holds_for_independent_rows():
     bounds = []
     for seed in range(100):
@@ -199,6 +207,7 @@ def test_a_chain_or_a_repeated_seed_is_refused(source):
         (lambda n: None, {}, "returned none"),
         (lambda n: np.full((n, 6), 7), {}, "batch that starts at row 0"),
         (iter([]), {}, "no rows"),
+        (np.full((5, 6), np.nan), {}, "every value in the data is missing"),
     ],
 )
 def test_bad_input(source, options, message):

@@ -75,11 +75,8 @@ class Ledger(Stream):
         self.declared, self.succession = bool(independent), Succession()
         self.waiting: list[tuple[Data, Tensor]] = []
         self.bets: Bets | None = None
-        self.far = (
-            FarBets(model, moves)
-            if (moves := survey(model)).far and model.typical() is model
-            else None
-        )
+        moves = survey(model)
+        self.far = FarBets(model, moves) if moves.far and model.typical() is model else None
         self.n_buckets, self.peak, self.shown = 0, 0.0, 0.0
 
     @property
@@ -93,14 +90,13 @@ class Ledger(Stream):
                 "this test needs independent rows of equal weight, so it takes no groups or "
                 "weights; give one row from each chain or group, or use gof_test"
             )
-        data, places = (
-            self.model.with_inputs(data),
-            torch.arange(len(data), device=data.codes.device),
-        )
+        data = self.model.with_inputs(data)
+        places = torch.arange(len(data), device=data.codes.device)
         if self.history and self.history.n_rows and (known := self.history.sample.covariates):
             data = replace(data, covariates=known.like(data.covariates))
-        joinable, declared = self.model.has_columns(), self.declared or data.independent
-        if joinable and self.model.tabular() and not declared:
+        tabular, declared = self.model.tabular(), self.declared or data.independent
+        # Covariates that change slowly make independent rows alike.
+        if tabular and not (declared or data.covariates):
             self.succession.update(data.codes)
         if shuffled or declared:
             places = torch.randperm(len(data), generator=self.generator, device=places.device)
@@ -109,7 +105,7 @@ class Ledger(Stream):
         if len(self.waiting) > 256:
             self.waiting = [self._joined()]
         # Batches of sentences differ in width, so none of them waits for the next.
-        self.settle(rounds=joinable and self.model.tabular(), rest=not self.model.tabular())
+        self.settle(rounds=tabular, rest=not tabular)
 
     def settle(self, *, rounds: bool = False, rest: bool = False) -> None:
         """Bet on the full buckets: only in whole ``rounds`` of them, or on the ``rest`` too."""
@@ -149,6 +145,7 @@ class Ledger(Stream):
         """
         evidence, done = self.look(), copy.copy(self)
         done.tally = self.tally.copy() if self.tally and self.tally.n_rows else None
+        done.history = self.history if done.tally else None
         done.generator = Generator(self.generator.device).set_state(self.generator.get_state())
         rows = done._pooled()
         shares = self.ranks.gather((self.n_rows, self.fingerprint, self.n_waiting))
