@@ -35,7 +35,7 @@ def main() -> None:
             print(f"| {name} | {n_rows:,} | {figures} |", flush=True)
     print("\n| Problem, 2,000 rows | Named first | And nothing else |\n|---|--:|--:|")
     for name, sites in {"one_edge": (0, 55), "one_field": (7,)}.items():
-        case = problems.instance(name, 0)
+        case = problems.instance(getattr(problems, name), 0)
         draws = (case.draw(2000, sources.seeded(seed)) for seed in trials)
         found = [ts.gof_test(case.model, x, rng=k).findings for k, x in enumerate(draws)]
         first = np.array([bool(f) and f[0].sites == sites for f in found])

@@ -1,7 +1,6 @@
 """Models, and data that differ from them in known ways.
 
-``BENCHMARK`` and ``TUNING`` were used to set the test's weights. ``KEPT_ASIDE`` were written at the
-same time, and no weight was chosen on them.
+``GENERAL`` and ``STRUCTURED`` were at hand while the probes and their weights were chosen.
 """
 
 from collections.abc import Callable
@@ -13,9 +12,6 @@ from torch import Generator, Tensor
 
 import torchstein as ts
 from torchstein.sampling.entry import Sampler
-
-#: A problem with random parameters is averaged over this many instances.
-N_INSTANCES = 8
 
 
 @dataclass(eq=False)
@@ -260,7 +256,50 @@ def fitted_triples() -> Instance:
     return fitted_to(with_products(spin_glass(16, 0.4), random_scopes(16, 12, 3), 0.1 * signs(12)))
 
 
-BENCHMARK = [
+def diagonals() -> Instance:
+    """An 8×8 lattice at 0.25; in the data, diagonal neighbours have 0.015 and edges 0.235."""
+    steps = lattice(1.0, 8).couplings.detach()
+    corners = (steps @ steps == 2) & (steps == 0)
+    return differ(lattice(0.25, 8), changed(lattice(0.25, 8), 0.015 * (corners.float() - steps)))
+
+
+def shifted_edges() -> Instance:
+    """A random graph of 50 sites with couplings ±0.3; every edge is 0.02 higher."""
+    model = random_graph(50, 3, 0.3)
+    return differ(model, changed(model, 0.02 * (model.couplings != 0)))
+
+
+def warm_patch() -> Instance:
+    """The 10×10 lattice; the couplings inside a 4×4 patch are 0.15."""
+    inside = ((torch.arange(100) // 10 < 4) & (torch.arange(100) % 10 < 4)).float()
+    return differ(
+        lattice(), changed(lattice(), -0.25 * lattice().couplings.detach() * inside.outer(inside))
+    )
+
+
+def field_wave() -> Instance:
+    """The 10×10 lattice; the fields follow one sine wave of height 0.015 across it."""
+    wave = (torch.arange(100) // 10 * torch.pi / 5).sin()
+    return differ(lattice(), changed(lattice(), fields=0.015 * wave))
+
+
+def extra_memory() -> Instance:
+    """A spin glass of 40 sites; the data also store one pattern, with couplings ±0.012."""
+    model, pattern = spin_glass(40, 0.2), signs(40)
+    return differ(model, changed(model, 0.012 * (pattern.outer(pattern) - torch.eye(40))))
+
+
+def strong_rbm() -> Instance:
+    """An RBM of 40 visible and 6 hidden units, with weights 0.8 N; the data's are off by 0.1 N."""
+    weights = 0.8 * torch.randn(40, 6)
+    model, truth = (
+        ts.RBM(w, -w.sum(1) / 2, -w.sum(0) / 2)
+        for w in (weights, weights + 0.1 * torch.randn(40, 6))
+    )
+    return differ(model, truth)
+
+
+GENERAL = [
     temperature,
     cold,
     one_edge,
@@ -271,8 +310,6 @@ BENCHMARK = [
     dense_triples,
     rbm_noise,
     rbm_shift,
-]
-TUNING = [
     potts_temperature,
     spike_synchrony,
     weak_edges,
@@ -281,8 +318,6 @@ TUNING = [
     small_parity,
     wide_fields,
     fitted_rbm,
-]
-KEPT_ASIDE = [
     potts_block,
     hidden_cause,
     wide_parity,
@@ -292,12 +327,12 @@ KEPT_ASIDE = [
     weaker_subgroup,
     fitted_triples,
 ]
-PROBLEMS = {problem.__name__: problem for problem in BENCHMARK + TUNING + KEPT_ASIDE}
+STRUCTURED = [diagonals, shifted_edges, warm_patch, field_wave, extra_memory, strong_rbm]
 
 
 @cache
-def instance(name: str, number: int) -> Instance:
+def instance(problem: Callable[[], Instance], number: int) -> Instance:
     """One of a problem's instances, the same on every run."""
     with torch.random.fork_rng():
         torch.manual_seed(number)
-        return PROBLEMS[name]()
+        return problem()

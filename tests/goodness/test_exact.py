@@ -45,7 +45,7 @@ def test_the_seed_that_drew_the_rows_may_also_test_them(device):
 def test_power(name, n_rows, device):
     generator, rejected = torch.Generator().manual_seed(0), 0
     for k in range(24):
-        case = problems.instance(name, k % 2)
+        case = problems.instance(getattr(problems, name), k % 2)
         model = ts.Ising(case.model.couplings).to(device)
         rejected += ts.gof_test(model, case.draw(n_rows, generator), rng=k).pvalue <= 0.05
     assert rejected >= binom.ppf(FALSE_ALARM, 24, 0.8)
@@ -56,7 +56,7 @@ def test_power(name, n_rows, device):
 )
 @pytest.mark.parametrize("n_rows", [2000, 20_000])
 def test_one_error_gives_one_leading_finding(name, kind, sites, n_rows):
-    case = problems.instance(name, 0)
+    case = problems.instance(getattr(problems, name), 0)
     result = ts.gof_test(case.model, case.draw(n_rows, torch.Generator().manual_seed(0)), rng=0)
     first, *others = result.findings
     assert (first.kind, first.sites, first.direction) == (kind, sites, 1)

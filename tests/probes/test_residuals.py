@@ -14,6 +14,7 @@ from torchstein.probes.residuals import Sets, residual_sums
 
 MODELS = {
     "binary": sources.random_ising(5, 0.1, 0.4, 0.2, degree=3),
+    "ring": ts.Ising.lattice((8,), 0.3, field=0.2),
     "categorical": sources.random_potts(4, 3),
     "mixed": ts.FactorGraph([2, 4, 3], [((0, 1, 2), torch.arange(24.0).sin().view(2, 4, 3))]),
 }

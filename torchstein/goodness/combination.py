@@ -1,6 +1,6 @@
 """From many probes to one p-value.
 
-Each family gives up to three norms in each draw. Each norm becomes a tail probability among the
+Each family gives up to four norms in each draw. Each norm becomes a tail probability among the
 draws, their weighted harmonic mean is the statistic, and it is ranked among the same draws.
 Every step treats the data, which is draw 0, like any other draw.
 """
@@ -35,6 +35,7 @@ class Scored:
             tell how the probes are correlated.
         observed: (probes,) each raw statistic's mean over the rows, once that is known.
         expected: (probes,) the mean that the model expects.
+        eigenvalues: (1 + draws,) for a family with ``matrix_places``.
     """
 
     probes: Probes
@@ -44,6 +45,7 @@ class Scored:
     noise: Callable[[Tensor], Tensor]
     observed: Tensor | None = None
     expected: Tensor | None = None
+    eigenvalues: Tensor | None = None
 
 
 def threshold(n_probes: int) -> float:
@@ -109,9 +111,10 @@ def combine(scored: Sequence[Scored]) -> np.ndarray:
     """(1 + draws,): −log of the weighted harmonic mean of the tail probabilities."""
     terms, total = [], 0.0
     for family in scored:
-        columns = family.norms.double().cpu().numpy().T
-        for share, draws in zip(family.probes.weights, columns, strict=True):
-            if share:
+        columns = [*family.norms.T, family.eigenvalues]
+        for share, column in zip(family.probes.weights, columns, strict=True):
+            if share and column is not None:
+                draws = column.double().cpu().numpy()
                 terms.append(math.log(share) + surprise(draws, draws))
                 total += share
     stacked = np.stack(terms)

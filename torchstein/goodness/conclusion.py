@@ -116,7 +116,7 @@ def _explained(
     model, rows, scored = draws.model, draws.rows, draws.scored
     if scored and plan.question.word == "family":
         scored = described(model, scored, rows, generator)
-    ranked = findings(scored) if scored else []
+    ranked = findings(scored, rows.units.worth) if scored else []
     if plan.question.samples:
         return ranked, None
     wanted = ranked or crossed or any(finding.sites for finding in bounded)
@@ -124,7 +124,9 @@ def _explained(
     own = model_rows(model, ranked, rows.units.worth, generator, z) if wanted else None
     if own is not None:
         n_versions = min(32, rows.tally.n_versions) if rows.tally else 4
-        ranked = ranked and findings(with_own_means(model, scored, own, n_versions, generator, z))
+        ranked = ranked and findings(
+            with_own_means(model, scored, own, n_versions, generator, z), rows.units.worth
+        )
         bounded = [parities.with_mean(f, own) if f.sites else f for f in bounded]
     found = _in_order(ranked, bounded)
     far = crossed.findings(crossed.after if own is None else own) if crossed else []

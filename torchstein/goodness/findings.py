@@ -8,25 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.functional import softplus
+from torch.special import ndtri
 
 from torchstein.goodness.combination import Scored, share_at_least, surprise
 from torchstein.model import Model
+from torchstein.probes.base import Label
 from torchstein.results.types import LEVEL, Finding
 
 MOST_FINDINGS = 20
 MOST_CANDIDATES = 256
-#: A probe is an echo unless it is this many standard deviations from what leaders predict.
+#: A prediction of one probe from another is trusted to this many standard deviations.
 DISTINCT = 3.0
+#: Probes with a correlation above this measure nearly the same.
+TWINS = 0.8
+WHOLE_ROW = ("scale", "spread", "population", "distance")
 DENSE_SCORES = 2048
 
 
-def findings(scored: Sequence[Scored]) -> list[Finding]:
+def findings(scored: Sequence[Scored], n_rows: float) -> list[Finding]:
     """The significant probes, strongest first, without the echoes of stronger ones."""
     largest = [family.norms[:, 2].double().cpu().numpy() for family in scored]
-    weights = [math.log(sum(family.probes.weights)) for family in scored]
+    weights = [math.log(sum(family.probes.weights[:3])) for family in scored]
     search = np.max([w + surprise(top, top) for w, top in zip(weights, largest, strict=True)], 0)
     candidates: list[tuple[Scored, int, float]] = []
-    noise, scores, handicaps = [], [], []
+    noise, scores, shares = [], [], []
     for family, weight, top in zip(scored, weights, largest, strict=True):
         if share_at_least(search, weight + surprise(top, top[:1]))[0] > LEVEL:
             continue
@@ -38,49 +43,75 @@ def findings(scored: Sequence[Scored]) -> list[Finding]:
         candidates += [(family, k, p) for k, p in zip(chosen.tolist(), adjusted, strict=False)]
         noise.append(family.noise(chosen).double().cpu().numpy())
         scores.append(family.scores[chosen].double().cpu().numpy())
-        handicaps.append(np.full(len(chosen), 2 * (math.log(size) - weight)))
+        shares.append(np.full(len(chosen), math.exp(weight) / size / np.exp(weights).sum()))
     if not candidates:
         return []
-    arrays = [np.concatenate(parts) for parts in (noise, scores, handicaps)]
-    kept = _not_from_pairs([family.probes.label(k).sites for family, k, _ in candidates], arrays[1])
-    leaders = _leaders(*(array[kept] for array in arrays))
+    arrays = [np.concatenate(parts) for parts in (noise, scores, shares)]
+    labels = [family.probes.label(k) for family, k, _ in candidates]
+    kept = _not_from_lower_orders(labels, arrays[1], n_rows)
+    whole = np.array([one.kind in WHOLE_ROW for one in labels])
+    leaders = _leaders(arrays[0][kept], arrays[1][kept], arrays[2][kept], whole[kept], n_rows)
     found = [_finding(*candidates[kept[k]]) for k in leaders]
     return sorted(found, key=lambda finding: (finding.pvalue, -abs(finding.score)))
 
 
-def _not_from_pairs(sites: list[tuple[int, ...]], scores: np.ndarray) -> list[int]:
-    """Wrong covariances multiply into wrong higher moments, which are no evidence of more."""
-    pairs: dict[tuple[int, ...], float] = {}
-    for members, square in zip(sites, scores**2, strict=True):
-        if len(members) == 2:
-            pairs[members] = max(square, pairs.get(members, 0))
-    return [
-        k
-        for k, members in enumerate(sites)
-        if len(members) < 3
-        or scores[k] ** 2 / (len(members) - 1)
-        >= max(pairs.get(pair, 0) for pair in combinations(members, 2))
-    ]
+def _not_from_lower_orders(labels: list[Label], scores: np.ndarray, n_rows: float) -> list[int]:
+    """Wrong means and covariances multiply into wrong higher moments, which show nothing more."""
+    squares: dict[tuple[int, ...] | str, float] = {}
+    for label, square in zip(labels, scores**2, strict=True):
+        key = label.sites if len(label.sites) == 2 else label.kind
+        squares[key] = max(square, squares.get(key, 0))
+
+    def is_own(label: Label, score: float) -> bool:
+        if label.kind == "spread":
+            return abs(score) * math.sqrt(n_rows) >= squares.get("scale", 0)
+        if len(label.sites) < 3 or label.kind == "region":
+            return True
+        within = max(squares.get(pair, 0) for pair in combinations(label.sites, 2))
+        return score**2 / (len(label.sites) - 1) >= within
+
+    return [k for k, label in enumerate(labels) if is_own(label, scores[k])]
 
 
-def _leaders(noise: np.ndarray, scores: np.ndarray, handicaps: np.ndarray) -> list[int]:
-    """Forward selection. An error in one probe moves the others by their correlation with it."""
+def _leaders(
+    noise: np.ndarray, scores: np.ndarray, shares: np.ndarray, whole: np.ndarray, n_rows: float
+) -> list[int]:
+    """Forward selection. An error in one probe moves the others by their correlation with it.
+
+    That is only the first order. An error of b standard deviations of one row has a second order
+    of about b times the first, which reaches the ``whole`` row's probes even where uncorrelated.
+    What is left of a probe must still be significant at its share of the level.
+    """
+    handicaps, bars = -2 * np.log(shares), ndtri(torch.tensor(LEVEL / 2 * shares)).numpy() ** 2
     n = noise.shape[1]
     noise = noise / (np.linalg.norm(noise, axis=1, keepdims=True) + 1e-30)
-    left, explained, leaders = np.ones(len(scores)), 0.0, list[int]()
+    left, second, explained = np.ones(len(scores)), np.zeros(len(scores)), 0.0
+    leaders: list[int] = []
+
+    def second_order(size: Any, reach: Any) -> Any:
+        return (size * reach / DISTINCT) ** 2 * np.minimum(size**2 / n_rows, 1)
+
     while len(leaders) < min(MOST_FINDINGS, max(1, n // 2)):
+        left = np.maximum(left, 0.05)
         # Correlations are estimated, and their error grows with what has been explained.
-        distinct = scores**2 / (np.maximum(left, 0.05) * (1 + explained / n))
+        distinct = scores**2 / (left * (1 + explained / n) + second) / bars
         distinct[leaders] = 0
-        if leaders and distinct.max() < DISTINCT**2:
+        if leaders and distinct.max() < 1:
             break
-        eligible = distinct >= min(DISTINCT**2, distinct.max())
-        leader = int(np.where(eligible, scores**2 - handicaps, -np.inf).argmax())
+        eligible = distinct >= 1 if leaders else np.full(len(scores), True)
+        best = int(np.where(eligible, scores**2 - handicaps, -np.inf).argmax())
+        # Of probes that measure nearly the same, the simplest that accounts for the best one leads.
+        alike = noise @ noise[best] / np.sqrt(left * left[best])
+        doubt = 1 - alike**2 + second_order(scores, alike)
+        twins = (abs(alike) > TWINS) & ((scores[best] - alike * scores) ** 2 < DISTINCT**2 * doubt)
+        simpler = eligible & twins & (handicaps < handicaps[best])
+        leader = int(np.where(simpler, handicaps, np.inf).argmin()) if simpler.any() else best
         leaders.append(leader)
-        length = math.sqrt(max(left[leader], 0.05))
+        length = math.sqrt(left[leader])
         direction, size = noise[leader] / length, scores[leader] / length
         overlap = noise @ direction
         scores, noise = scores - overlap * size, noise - np.outer(overlap, direction)
+        second += second_order(size, np.where(whole & whole[leader], 1, overlap))
         left, explained = left - overlap**2, explained + size**2
     return leaders
 

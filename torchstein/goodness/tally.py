@@ -78,7 +78,8 @@ class Tally:
         """An empty tally for ``n_rows`` rows, if that is known. A ``shared`` one can be merged."""
         # Centres from the rows would differ among ranks, and tie together buckets that are flipped.
         needs_pilot = model.tabular() and (shared or not units.plain)
-        probes = portfolio(model, _pilot(model.typical()), covariates) if needs_pilot else None
+        pilot = _pilot(model.typical()) if needs_pilot else None
+        probes = portfolio(model, pilot, covariates, n_rows) if pilot else None
         if not units.plain:
             return cls(model, units, (N_BUCKETS, SIGN_VERSIONS), probes)
         if n_rows == 1:
@@ -127,7 +128,9 @@ class Tally:
                 local=bool(self.units.serial),
             )
             batch = Batch(model, versions, buckets[rows], self.n_buckets, z)
-            self.probes = self.probes or portfolio(self.model, versions, data.covariates)
+            self.probes = self.probes or portfolio(
+                self.model, versions, data.covariates, None if part else len(data)
+            )
             sums = {probes.name: probes.measure(batch) for probes in self.probes}
             self._add(sums, batch.buckets.bincount(minlength=self.n_buckets), unit)
             self.outliers.update(batch, positions[rows], generator)

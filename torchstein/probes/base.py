@@ -23,11 +23,13 @@ class Weights(NamedTuple):
         many: Many small errors, by the sum of squares.
         some: A few errors, by the sum of squares beyond a threshold.
         one: One large error, by the largest probe.
+        shared: A cause that many sites share, by the top eigenvalue of the probes as a matrix.
     """
 
     many: float = 0.0
     some: float = 0.0
     one: float = 0.0
+    shared: float = 0.0
 
 
 class Label(NamedTuple):
@@ -129,6 +131,10 @@ class Probes(ABC):
 
     def mapped_sites(self) -> Tensor | None:
         """(probes, order) sites, for the one family that maps the sites and the one for pairs."""
+        return None
+
+    def matrix_places(self) -> Tensor | None:
+        """(probes, 2) rows and columns, for a family whose top eigenvalue is to be taken."""
         return None
 
     def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:

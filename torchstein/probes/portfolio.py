@@ -5,11 +5,12 @@ from torch.nn.functional import pad
 
 from torchstein.data.covariates import Covariates
 from torchstein.model import Model, Versions
-from torchstein.probes import terms
+from torchstein.probes import pooled, terms
 from torchstein.probes.base import Batch, Probes, Weights
 from torchstein.probes.covariates import covariate_probes
 from torchstein.probes.indicators import Indicators
-from torchstein.probes.products import Products, Slopes
+from torchstein.probes.pooled import Distances, Pooled
+from torchstein.probes.products import Products
 from torchstein.probes.whole_row import (
     Counts,
     CountShape,
@@ -27,14 +28,17 @@ WEIGHTS = {
     "population": Weights(one=0.9),
     "synchrony": Weights(one=0.5),
     "shape": Weights(one=0.3),
-    "row": Weights(one=0.6),
+    "row": Weights(one=1),
     "site": Weights(many=2, one=0.8),
     "slope": Weights(one=0.2),
     "edge": Weights(many=2, some=0.4, one=0.2),
-    "pair": Weights(many=1.5, one=1),
+    "pair": Weights(many=2, one=1, shared=1),
+    "distance": Weights(one=1.4),
+    "region": Weights(one=0.3),
+    "regional slope": Weights(one=0.6),
     "path": Weights(many=0.8, one=0.2),
-    "triple": Weights(many=0.3, some=0.6, one=0.2),
-    "quadruple": Weights(many=0.3, one=0.25),
+    "triple": Weights(many=0.3, some=0.9, one=0.2),
+    "quadruple": Weights(many=0.3, one=0.4),
     "interaction": Weights(one=0.1),
     "summary": Weights(many=0.25, one=0.25),
 }
@@ -43,22 +47,28 @@ WEIGHTS = {
 PARTS = {"edge": "pair", "path": "triple"}
 
 PILOT_VERSIONS = 2048
+#: The top eigenvalue is taken among up to this many indicators. Beyond a small matrix, it would be
+#: much of the test's time unless there are this many rows for each indicator.
+LARGEST_MATRIX, SMALL_MATRIX, ROWS_PER_SIDE = 160, 80, 40
 
 
 @torch.no_grad()
-def portfolio(model: Model, pilot: Versions, covariates: Covariates | None = None) -> list[Probes]:
+def portfolio(
+    model: Model, pilot: Versions, covariates: Covariates | None = None, n_rows: int | None = None
+) -> list[Probes]:
     """The probes for ``model``, with centres and choices taken from ``pilot``.
 
-    The pilot's rows must be in random order. All of a row's versions are used alike.
+    The pilot's rows must be in random order. All of a row's versions are used alike. ``n_rows`` is
+    the size of the data, if that is known.
     """
-    n_rows = max(1, PILOT_VERSIONS // len(pilot.codes))
+    depth = max(1, PILOT_VERSIONS // len(pilot.codes))
     probes: list[Probes] = [
-        Summaries(WEIGHTS["summary"], model, kind, values[:, :n_rows].flatten(0, 1))
+        Summaries(WEIGHTS["summary"], model, kind, values[:, :depth].flatten(0, 1))
         for kind, values in pilot.summaries.items()
     ]
     if not model.tabular():
         return probes
-    model, codes = model.typical(), pilot.codes[:, :n_rows]
+    model, codes = model.typical(), pilot.codes[:, :depth]
     rows = codes.transpose(0, 1).flatten(0, 1)
     density = finite_density(Batch.of(model, codes))
     spread = float(density.var(0, correction=0).mean().sqrt().clamp(min=0.1))
@@ -69,10 +79,12 @@ def portfolio(model: Model, pilot: Versions, covariates: Covariates | None = Non
         probes += [family(WEIGHTS[family.name], counts) for family in families]
     indicators = Indicators(model, rows, len(codes))
     probes += covariate_probes(indicators, covariates) if covariates else []
-    return probes + _products(indicators)
+    side = len(indicators.used)
+    enough = side <= SMALL_MATRIX or n_rows is None or n_rows >= ROWS_PER_SIDE * side
+    return probes + _products(indicators, matrix=enough and side <= LARGEST_MATRIX)
 
 
-def _products(indicators: Indicators) -> list[Probes]:
+def _products(indicators: Indicators, matrix: bool) -> list[Probes]:
     n_sites = indicators.model.n_sites
     edges = terms.strongest_edges(indicators)
     higher = terms.all_higher(indicators)
@@ -87,16 +99,45 @@ def _products(indicators: Indicators) -> list[Probes]:
         widest = higher[-1].shape[1]
         padded = [pad(order, (0, widest - order.shape[1]), value=-1) for order in higher[2:]]
         chosen["interaction"] = torch.cat(padded)
+    weights = WEIGHTS if matrix else WEIGHTS | {"pair": WEIGHTS["pair"]._replace(shared=0)}
     families = {
-        name: Products(name, WEIGHTS[name], indicators, members, PARTS.get(name))
+        name: Products(name, weights[name], indicators, members, PARTS.get(name))
         for name, members in chosen.items()
         if len(members)
     }
-    probes: dict[str, Probes] = dict(families)
-    if "edge" in families:
-        probes["slope"] = Slopes(WEIGHTS["slope"], families["edge"])
+    probes: dict[str, Probes] = {**families, **{sums.name: sums for sums in _pooled(families)}}
     # A part that is most of the whole would only repeat it.
     for part, whole in PARTS.items():
         if whole in chosen and 2 * len(chosen[part]) > len(chosen[whole]):
             probes.pop(part, None)
     return list(probes.values())
+
+
+def _pooled(families: dict[str, Products]) -> list[Pooled]:
+    if "pair" not in families:
+        return []
+    model = families["pair"].indicators.model
+    d, graph = model.n_sites, terms.sparse_graph(model)
+    rings = [] if graph is None else list(filter(len, terms.rings(graph, d)))
+    named = {
+        "neighbours in the model's graph" if k == 1 else f"sites {k} edges apart": ring
+        for k, ring in enumerate(rings, 1)
+    }
+    if not rings:
+        columns = torch.arange(d - 1, device=model.device)
+        named["sites in adjacent columns"] = columns * (d + 1) + 1
+    sums: list[Pooled] = [Distances(WEIGHTS["distance"], families["pair"], named)]
+    regions = terms.regions(rings[:2], d) if rings else torch.zeros(0)
+    if "edge" in families:
+        slopes = pooled.slopes(families["edge"])
+        sums.append(Pooled("slope", WEIGHTS["slope"], families["edge"], slopes))
+        if len(regions):
+            pools = pooled.by_region(slopes, regions, "agreement with their neighbours")
+            sums.append(
+                Pooled("regional slope", WEIGHTS["regional slope"], families["edge"], pools)
+            )
+    if len(regions) and model.n_states == 2:
+        sites = families["site"]
+        pools = pooled.by_region(pooled.frequencies(sites), regions, "number in their upper state")
+        sums.append(Pooled("region", WEIGHTS["region"], sites, pools))
+    return [family for family in sums if family.pools.size]

@@ -95,6 +95,9 @@ class Products(Probes):
         whole = self.made_of is None and self.terms.shape[1] <= 2
         return self.indicators.sites(self.terms) if whole else None
 
+    def matrix_places(self) -> Tensor | None:
+        return self.terms.unique(return_inverse=True)[1] if self.weights.shared else None
+
     def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         # So many probes are better ranked by their own squares than by their spread over few sets.
         centred = super().across_sets(totals, squares)[0]
@@ -130,34 +133,3 @@ def general_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: T
             product = product * centred[members]
         moments.append(torch.stack([probe @ counts, probe.square() @ counts]))
     return torch.cat(moments, 1).double()
-
-
-class Slopes(Probes):
-    """For each site, its pair probes on the graph, each weighted by the model's covariance."""
-
-    name = "slope"
-
-    def __init__(self, weights: Weights, edges: Products) -> None:
-        self.weights, self.edges = weights, edges
-        indicators, pilot = edges.indicators, edges.indicators.centred_pilot
-        tiles = edges.terms.split(rows_per_piece(pilot.shape[1]))
-        self.covariances = torch.cat([(pilot[t[:, 0]] * pilot[t[:, 1]]).mean(1) for t in tiles])
-        self.ends = indicators.sites(edges.terms).T
-        self.floor = self.by_site(self.covariances.square() * edges.floor)
-
-    def by_site(self, values: Tensor) -> Tensor:
-        """Add each edge's values to both of its sites."""
-        sums = values.new_zeros(self.edges.indicators.model.n_sites, *values.shape[1:])
-        return sums.index_add_(0, self.ends[0], values).index_add_(0, self.ends[1], values)
-
-    def measure(self, batch: Batch) -> Tensor:
-        return self.by_site(self.edges.measure(batch) * self.covariances[:, None, None])
-
-    def residual(self, at: Residuals) -> Tensor:
-        raise ValueError("in a family test, the rows that it measures would choose its weights too")
-
-    def left_by_fit(self, model: Model) -> Probes | None:
-        return None
-
-    def label(self, index: int) -> Label:
-        return Label("slope", "agreement with its neighbours", (index,))

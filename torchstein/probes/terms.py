@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchstein.model import Model
 from torchstein.probes.indicators import Indicators
 
 #: All pairs are probed among this many indicators.
@@ -21,11 +22,15 @@ HIGHER_ORDER_BUDGET = 600_000
 MOST_LOCAL = 2**17
 #: The graph keeps the strongest couplings, up to this many for each site.
 EDGES_PER_SITE = 4
+#: Pairs are added up at each distance in the graph up to this one.
+FARTHEST = 3
 
 
 def strongest_edges(indicators: Indicators) -> Tensor:
     """(edges, 2) sites: the model's strongest couplings, or else the pilot's correlations."""
     model = indicators.model
+    if (stated := sparse_graph(model)) is not None:
+        return stated
     graph = model.interactions()
     if graph is None:
         kept = indicators.commonest(2 * MOST_PAIRED)
@@ -38,9 +43,61 @@ def strongest_edges(indicators: Indicators) -> Tensor:
         best = strengths.topk(min(2 * model.n_sites, int((strengths > chance).sum()))).indices
         return torch.stack([sites[first[best]], sites[second[best]]], 1).unique(dim=0)
     edges, strengths = graph
-    if len(edges) > EDGES_PER_SITE * model.n_sites:
-        edges = edges[strengths.topk(EDGES_PER_SITE * model.n_sites).indices.sort().values]
-    return edges
+    return edges[strengths.topk(EDGES_PER_SITE * model.n_sites).indices.sort().values]
+
+
+def sparse_graph(model: Model) -> Tensor | None:
+    """(edges, 2) sites, if the model names only a few. An edge of strength 0 is still an edge."""
+    most, allowed = EDGES_PER_SITE * model.n_sites, model.allowed_edges()
+    if allowed and len(allowed[0]) <= min(most, math.comb(model.n_sites, 2) - 1):
+        return allowed[0]
+    graph = model.interactions()
+    return graph[0] if graph and len(graph[0]) <= most else None
+
+
+def rings(edges: Tensor, n_sites: int) -> list[Tensor]:
+    """For 1 to ``FARTHEST`` edges apart, the sorted keys i d + j of those pairs i < j."""
+    return [keys.to(edges.device) for keys in _rings(edges.long().cpu().numpy().tobytes(), n_sites)]
+
+
+@lru_cache(maxsize=4)
+def _rings(edges: bytes, n_sites: int) -> list[Tensor]:
+    pairs = torch.tensor(np.frombuffer(edges, np.int64).reshape(-1, 2))
+    start, end = torch.cat([pairs, pairs.flip(1)]).T
+    degrees, first = start.bincount(minlength=n_sites), torch.arange(n_sites)
+    last, seen, found = first, first * (n_sites + 1), list[Tensor]()
+    while len(found) < FARTHEST and degrees[last].sum() <= 8 * MOST_LOCAL:
+        walk, link = joined(last, start, n_sites)
+        keys = (first[walk] * n_sites + end[link]).unique()
+        keys = keys[~torch.isin(keys, seen)]
+        seen, first, last = torch.cat([seen, keys]), keys // n_sites, keys % n_sites
+        found.append(keys[first < last])
+    return found
+
+
+def regions(near: list[Tensor], n_sites: int) -> Tensor:
+    """(regions, width) sites, padded with -1: each site with those in its ``near`` rings.
+
+    A region of more than a quarter of the sites is left to the probes of the whole row.
+    """
+    keys = torch.cat(near)
+    low, high, own = keys // n_sites, keys % n_sites, torch.arange(n_sites, device=keys.device)
+    centres, order = torch.cat([own, low, high]).sort(stable=True)
+    sizes = centres.bincount()
+    places = torch.arange(len(centres), device=keys.device) - (sizes.cumsum(0) - sizes)[centres]
+    width = min(n_sites // 4, 2 * EDGES_PER_SITE**2)
+    table = keys.new_full((n_sites, width + 1), -1)
+    table[centres, places.clamp(max=width)] = torch.cat([own, high, low])[order]
+    return table[(sizes > 2) & (sizes <= width), :width]
+
+
+def joined(left: Tensor, right: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The positions of every pair of equal values, which lie in ``range(size)``."""
+    counts = right.bincount(minlength=size)
+    matches, starts = counts[left], (counts.cumsum(0) - counts)[left]
+    own = torch.repeat_interleave(matches)
+    offsets = (starts - matches.cumsum(0) + matches)[own]
+    return own, right.argsort(stable=True)[offsets + torch.arange(len(own), device=own.device)]
 
 
 def paths(edges: Tensor, n_sites: int) -> Tensor:

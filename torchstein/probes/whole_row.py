@@ -55,8 +55,9 @@ class UnusualRows(RowProbes):
 
     def values(self, batch: Batch) -> Tensor:
         density = finite_density(batch)
-        distance = (density - density.mean(0)).abs() / self.spread
-        return torch.stack([distance.square(), (distance - UNUSUAL).relu().clamp(max=3)], 2)
+        score = (density - density.mean(0)) / self.spread
+        tails = [(side - UNUSUAL).clamp_(0, 3) for side in (-score, score)]
+        return torch.stack([score.square(), *tails], 2)
 
     def residual(self, at: Residuals) -> Tensor:
         raise ValueError("a row is unusual only beside its copies, so this has no residual form")
@@ -65,8 +66,12 @@ class UnusualRows(RowProbes):
         return None
 
     def label(self, index: int) -> Label:
-        measures = ("spread of the rows' log-densities", "excess of unusual rows")
-        return Label("row", measures[index])
+        measures = (
+            "spread of the rows' log-densities",
+            "excess of very unlikely rows",
+            "excess of very likely rows",
+        )
+        return Label("spread", measures[index])
 
 
 class Moments(NamedTuple):

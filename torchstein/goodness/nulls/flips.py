@@ -15,6 +15,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein.goodness.combination import Scored, combine, join_norms, norms, pvalue, threshold
 from torchstein.goodness.draws import NOTHING_LEFT
 from torchstein.goodness.nulls.memory import Memory
+from torchstein.goodness.patterns import top_eigenvalues
 from torchstein.probes.base import Probes
 from torchstein.results.types import LEVEL
 
@@ -137,13 +138,19 @@ def _score(
     # Where the expected events never came, the shares are too alike to show how the total varies.
     lacking = (LEAST_SPREAD * expected - own).relu().sqrt() * scale
     step, beyond, tiles = rows_per_piece(16 * len(multipliers)), threshold(len(total)), []
+    places, whole = family.probes.matrix_places(), []
     for tile, lack in zip(columns.split(step), lacking.split(step), strict=True):
         draws = multipliers @ tile.T
         if len(few := lack.nonzero()[:, 0]):
             noise = torch.randn(len(draws), len(few), generator=generator, device=draws.device)
             draws.index_add_(1, few, noise * lack[few])
         tiles.append(norms(draws, beyond))
+        whole += [] if places is None else [draws]
+    eigenvalues = None
+    if places is not None:
+        eigenvalues = top_eigenvalues(places, torch.cat([standardised[None], torch.cat(whole, 1)]))
     return Scored(
+        eigenvalues=eigenvalues,
         probes=family.probes,
         norms=torch.cat([norms(standardised[None], beyond), join_norms(tiles)]),
         standardised=standardised,

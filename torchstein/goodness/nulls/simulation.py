@@ -19,6 +19,7 @@ from torchstein.goodness.combination import Scored
 from torchstein.goodness.draws import NOTHING_LEFT, Draws
 from torchstein.goodness.nulls.refitted import completed, free_probes
 from torchstein.goodness.nulls.stand_in import stand_in
+from torchstein.goodness.patterns import top_eigenvalues
 from torchstein.goodness.plan import Plan
 from torchstein.model import Model
 from torchstein.probes.base import Probes
@@ -91,7 +92,9 @@ def _score(probes: Probes, sums: Tensor) -> Scored:
     centred, standardised, floor = probes.across_sets(sums[:, 0], sums[:, 1])
     simulated = centred[1:] - centred[1:].mean(0)
     scores = (centred[0] - centred[1:].mean(0)) / (simulated.square().mean(0) + floor).sqrt()
+    places = probes.matrix_places()
     return Scored(
+        eigenvalues=None if places is None else top_eigenvalues(places, standardised),
         probes=probes,
         norms=combination.tiled_norms(standardised),
         standardised=standardised[0],

@@ -12,6 +12,7 @@ from torchstein._support.progress import progress
 from torchstein.goodness.combination import Scored, combine, threshold
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls.picks import pick_versions, picked_norms
+from torchstein.goodness.patterns import top_eigenvalues
 from torchstein.goodness.plan import Plan
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.statistic import Statistic
@@ -94,7 +95,12 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
         chosen = sums[indices, :, 1:]
         return (chosen - chosen.mean(2, keepdim=True)).flatten(1)
 
+    eigenvalues = None
+    if (places := probes.matrix_places()) is not None:
+        parts = (sums - sums.mean(2, keepdim=True)).flatten(1).T / (variance + floor).sqrt()
+        eigenvalues = top_eigenvalues(places, parts, slots)
     return Scored(
+        eigenvalues=eigenvalues,
         probes=probes,
         norms=family_norms,
         standardised=deviation / (variance + floor + 1e-30).sqrt(),
