@@ -1,6 +1,6 @@
-"""python -m experiments.power [--problems NAME …] [--tests NAME …] [--again]
+"""python -m experiments.power [--problems NAME …] [--effort K] [--again]
 
-Finished searches are kept in build/power/, so a run can be stopped, shared out and resumed.
+Finished problems are kept in build/power/, so a run can be stopped, shared out and resumed.
 """
 
 import argparse
@@ -10,90 +10,85 @@ from pathlib import Path
 import numpy as np
 
 from experiments.power import problems
-from experiments.power.contestants import CONTESTANTS
-from experiments.power.search import MOST_ROWS, Needed, rows_needed
+from experiments.power.contestants import PEERS
+from experiments.power.search import Needed, Problem, is_behind, rows_needed, trials
+from experiments.power.unseen import UNSEEN
 
 ROOT = Path(__file__).parents[2]
-SETS = {
-    "benchmark": problems.BENCHMARK,
-    "tuning": problems.TUNING,
-    "kept aside": problems.KEPT_ASIDE,
-}
-TRIALS = {"torchstein": 300, "KDSD": 150, "MMD": 60, "oracle": 100}
+SETS = {"unseen": UNSEEN, "structured": problems.STRUCTURED, "general": problems.GENERAL[::3]}
+PROBLEMS = {one.__name__: one for one in UNSEEN + problems.STRUCTURED + problems.GENERAL}
+TRIALS = {"torchstein": 80, "moments": 120, "KDSD": 30, "MMD": 30, "classifier": 30}
+#: A ratio counts as at most this, and no trial has more rows than this.
+CAP, MOST_ROWS = 8, 12_800
 
-Results = dict[str, dict[str, Needed]]
+Row = dict[str, Needed]
 
 
-def measured(problem: str, test: str, again: bool) -> Needed:
-    path = ROOT / "build" / "power" / f"{problem}.{test}.json"
+def contest(problem: Problem, effort: int) -> Row:
+    """The rows that we need, and those of each peer that is not clearly behind an earlier one."""
+    ours = trials(problem, "torchstein", 2 * effort)
+    found = {"torchstein": rows_needed(ours, effort * TRIALS["torchstein"], 200, MOST_ROWS)}
+    start = int(min(found["torchstein"].rows, MOST_ROWS))
+    best = most = min(CAP * start, MOST_ROWS)
+    for name in PEERS:
+        peer = trials(problem, name, 2 * effort)
+        if name == "moments" or not is_behind(peer, best):
+            found[name] = rows_needed(peer, effort * TRIALS[name], min(start, best), most)
+            best = min(best, int(found[name].rows))
+    return found
+
+
+def measured(problem: Problem, effort: int, again: bool) -> Row:
+    path = ROOT / "build" / "power" / f"{problem.__name__}.{effort}.json"
     if again or not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        needed = rows_needed(problem, test, TRIALS[test])
-        path.write_text(json.dumps(needed))
-        print(problem, test, cell(test, needed), flush=True)
-    return Needed(*json.loads(path.read_text()))
+        path.write_text(json.dumps(contest(problem, effort)))
+    return {name: Needed(*values) for name, values in json.loads(path.read_text()).items()}
 
 
-def cell(test: str, needed: Needed) -> str:
-    if needed.rows > MOST_ROWS[test]:
-        return f"> {MOST_ROWS[test]:,}"
+def advantage(row: Row) -> tuple[str, float, float]:
+    """The best peer, the log of its rows over ours, and the half-width of a 90% interval."""
+    name = min(row.keys() & PEERS, key=lambda peer: row[peer].rows)
+    ours, theirs = row["torchstein"], row[name]
+    ratio = min(theirs.rows, MOST_ROWS) / ours.rows
+    widths = [np.log(one.high / one.low) / 2 for one in (ours, theirs)]
+    if ratio >= CAP or theirs.rows > MOST_ROWS:
+        return "none", np.log(min(ratio, CAP)), widths[0]
+    return name, np.log(ratio), np.hypot(*widths)
+
+
+def cell(needed: Needed) -> str:
     rows, low, high = (f"{float(f'{value:.2g}'):,.0f}" for value in needed[:3])
     return f"{rows} ({low}–{high})"
 
 
-def advantage(row: dict[str, Needed]) -> float:
-    return min(row["KDSD"].rows, MOST_ROWS["KDSD"]) / row["torchstein"].rows
+def interval(middle: float, width: float) -> str:
+    return "{:.2f} ({:.2f}–{:.2f})".format(*np.exp([middle, middle - width, middle + width]))
 
 
-def print_tables(results: Results) -> None:
-    for title, members in SETS.items():
-        rows = {problem.__name__: results[problem.__name__] for problem in members}
-        print(f"\n| Problem ({title}) | {' | '.join(CONTESTANTS)} | KDSD ÷ torchstein |")
-        print("|---" * (len(CONTESTANTS) + 2) + "|")
-        for name, row in rows.items():
-            ratio = f"{'> ' * (row['KDSD'].rows > MOST_ROWS['KDSD'])}{advantage(row):.1f}"
-            print(f"| `{name}` | {' | '.join(map(cell, row, row.values()))} | {ratio} |")
-        mean = np.exp(np.mean([np.log(advantage(row)) for row in rows.values()]))
-        print(f"| geometric mean {'| ' * len(CONTESTANTS)}| **{mean:.1f}** |")
-
-
-def draw(results: Results) -> None:
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(figsize=(8, 8), layout="constrained")
-    styles = {"torchstein": "C0", "KDSD": "C3", "MMD": "C1", "oracle": "0.6"}
-    for k, (test, colour) in enumerate(styles.items()):
-        rows, low, high, _ = np.array([row[test] for row in results.values()]).T
-        height, within = np.arange(len(rows)) + 0.16 * (k - 1.5), rows <= MOST_ROWS[test]
-        errors = np.array([rows - low, high - rows])[:, within]
-        axes.errorbar(rows[within], height[within], xerr=errors, fmt="o", color=colour, label=test)
-        axes.plot(np.full((~within).sum(), MOST_ROWS[test]), height[~within], ">", color=colour)
-    edge = -0.5
-    for title, members in SETS.items():
-        axes.axhline(edge, color="0.3", linewidth=0.8)
-        axes.text(0.01, edge + 0.15, title, va="top", transform=axes.get_yaxis_transform())
-        edge += len(members)
-    axes.set_yticks(range(len(results)), list(results))
-    axes.set(xscale="log", xlim=(1, 25_000), ylim=(len(results) - 0.5, -0.5))
-    axes.set_xlabel("rows for 80% power at level 0.05 (90% intervals; ▶ is more than that)")
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    figure.savefig(ROOT / "docs" / "figures" / "power.png", dpi=100)
+def mean_ratio(rows: list[Row]) -> str:
+    logs, widths = np.array([advantage(row)[1:] for row in rows]).T
+    return interval(logs.mean(), np.linalg.norm(widths) / len(rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--problems", nargs="+", choices=problems.PROBLEMS)
-    parser.add_argument("--tests", nargs="+", choices=CONTESTANTS)
-    parser.add_argument("--again", action="store_true", help="do not use finished searches")
-    options = parser.parse_args()
-    results = {
-        name: {test: measured(name, test, options.again) for test in options.tests or CONTESTANTS}
-        for name in options.problems or problems.PROBLEMS
-    }
-    if not options.problems and not options.tests:
-        print_tables(results)
-        draw(results)
+    parser.add_argument("--problems", nargs="+", choices=PROBLEMS)
+    parser.add_argument("--effort", type=int, default=1, help="multiplies trials and instances")
+    parser.add_argument("--again", action="store_true", help="do not use finished problems")
+    options, rows = parser.parse_args(), []
+    sets = {"chosen": [PROBLEMS[name] for name in options.problems]} if options.problems else SETS
+    for title, members in sets.items():
+        print(f"\n| Problem ({title}) | torchstein | Best peer | Its rows | Ratio |")
+        print("|---|--:|---|--:|--:|")
+        for problem in members:
+            rows.append(row := measured(problem, options.effort, options.again))
+            peer, *ratio = advantage(row)
+            theirs = cell(row[peer]) if peer in row else ""
+            cells = [f"`{problem.__name__}`", cell(row["torchstein"]), peer, theirs]
+            print("|", " | ".join([*cells, interval(*ratio)]), "|", flush=True)
+        print(f"| geometric mean | | | | **{mean_ratio(rows[-len(members) :])}** |")
+    print(f"\nOver all {len(rows)} problems: {mean_ratio(rows)}")
 
 
 if __name__ == "__main__":
