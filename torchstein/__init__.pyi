@@ -37,6 +37,7 @@ from .models.rbm.model import RBM as RBM
 from .models.tilt.conditional import Conditional as Conditional
 from .models.tilt.static import Tempered as Tempered
 from .models.tilt.static import Tilted as Tilted
+from .models.tilt.tied import Tied as Tied
 from .monitor import Monitor as Monitor
 from .monitor import StoppingRule as StoppingRule
 from .results.types import Finding as Finding

@@ -255,7 +255,8 @@ def _enter(
     if model.device != torch.empty(0, device=generator.device).device:
         raise ValueError(f"candidate {name!r} is on {model.device}; put all models on one device")
     vet(model)
-    data = model.encode(table).annotate(**marks)
+    model, covariates = model.placed(marks["covariates"])
+    data = model.encode(table).annotate(**marks | {"covariates": covariates})
     if refit is False:
         return _Entry(data, model)
     model = thawed(model) if refit or recipe else model

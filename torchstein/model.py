@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from torchstein.fitting.errors import Training
+    from torchstein.probes.base import Probes
+    from torchstein.probes.indicators import Indicators
 
 #: The hooks that state the law, each in its own form.
 LAW = ("logits", "all_logits", "log_odds", "log_density")
@@ -78,6 +80,8 @@ class Model(nn.Module, ABC):
 
     #: How many earlier rows the law of a row depends on.
     lags: int = 0
+    #: Whether all sites have one field, so that a covariate of the rows has one effect on all.
+    shares_fields: bool = False
 
     _anchor: Tensor
     _training: "Training | None" = None
@@ -220,6 +224,10 @@ class Model(nn.Module, ABC):
                 f"{type(self).__name__} has no rows in a table, so it takes no covariates"
             )
         return replace(data, covariates=data.covariates.matched(())) if data.covariates else data
+
+    def placed(self, covariates: Any) -> tuple[Self, Any]:
+        """The model with ``covariates`` if they belong to its sites, and those that are left."""
+        return self, covariates
 
     def given(self, covariates: Any) -> Self:
         """The law of rows with these covariates. Its hooks take those rows, or stacks of them."""
@@ -463,6 +471,10 @@ class Model(nn.Module, ABC):
         """The family's own probes: for each kind, (m, probes) raw statistics of the rows."""
         return {}
 
+    def own_probes(self, indicators: "Indicators") -> "list[Probes]":
+        """Families of probes that only this model needs, with residual forms of their own."""
+        return []
+
     def summary_name(self, kind: str, index: int) -> str:
         """What a finding calls one of the ``summaries``."""
         return f"{kind} {index}"
@@ -491,6 +503,10 @@ class Model(nn.Module, ABC):
         raise ValueError(
             f"{cls.__name__} cannot be built from data alone; give fit a model to start from"
         )
+
+    def set_unit_couplings(self) -> None:
+        """Make a ``blank`` model the one whose multiples are the family with tied couplings."""
+        raise ValueError(f"tied=True needs Ising, Potts or Ordinal, not {type(self).__name__}")
 
     def on_edges(self, data: Data, edges: Tensor) -> Self:
         """The model that a fit of this family starts from, if only ``edges`` may interact."""

@@ -253,8 +253,13 @@ def likelihood(
 def sample(
     model: Annotated[Path, typer.Argument(metavar="FILE", help="A saved model.")],
     *,
-    rows: Annotated[int, typer.Option("--rows", "-n", metavar="ROWS", min=1, help="How many.")],
+    rows: Annotated[
+        int | None, typer.Option("--rows", "-n", metavar="ROWS", min=1, help="How many.")
+    ] = None,
     output: Output,
+    covariates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV file with a line for each row.")
+    ] = None,
     sweeps: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help="Run exactly so long, with no check on mixing."),
@@ -272,15 +277,20 @@ def sample(
 
     The output's suffix chooses csv, tsv, npy, parquet, xlsx or fasta.
     """
-    check_files([model], output)
+    if rows is None and covariates is None:
+        raise ValueError("give --rows, or --covariates with a line for each row")
+    check_files([model, covariates], output)
     from torchstein.files.writing import write_rows, writer_for
 
     writer_for(output)
     source = ts.load(model).to(work.checked_device(device))
     limit = {} if max_sweeps is None else {"max_sweeps": max_sweeps}
-    drawn = ts.sample(source, rows, rng=seed, sweeps=sweeps, tempering=tempering, **limit)
+    z = work.covariates_in(covariates, source)
+    drawn = ts.sample(
+        source, rows, covariates=z, rng=seed, sweeps=sweeps, tempering=tempering, **limit
+    )
     write_rows(output, source.encode(drawn))
-    typer.echo(f"Wrote {count(rows, 'row')} to {output}.")
+    typer.echo(f"Wrote {count(len(drawn), 'row')} to {output}.")
 
 
 @app.command()

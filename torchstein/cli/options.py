@@ -13,7 +13,17 @@ from torchstein.models import DEFINED_BY_CODE, FAMILIES
 
 FITTED_FAMILIES = [name for name in FAMILIES if name not in DEFINED_BY_CODE]
 FAMILY_HELP = f"One of {', '.join(FITTED_FAMILIES)}."
-_LISTS = {"columns", "exclude", "states", "missing", "keep", "labels", "long"}
+_LISTS = {
+    "columns",
+    "exclude",
+    "states",
+    "missing",
+    "keep",
+    "labels",
+    "long",
+    "covariates",
+    "factors",
+}
 
 DataFile = Annotated[
     Path, typer.Argument(metavar="DATA", help="A table, array, alignment or network.")
@@ -46,6 +56,12 @@ class Reading:
     groups: Annotated[str | None, _reading("Labels independent units.", "COLUMN")] = None
     counts: Annotated[str | None, _reading("How often each row was seen.", "COLUMN")] = None
     weights: Annotated[str | None, _reading("Each row's share.", "COLUMN")] = None
+    covariates: Annotated[list[str] | None, _reading("Numbers or labels to hold fixed.", "A,B")] = (
+        None
+    )
+    factors: Annotated[
+        list[str] | None, _reading("Covariates whose numbers are labels.", "A,B")
+    ] = None
     states: Annotated[list[str] | None, _reading("The values, lowest first.", "A,B")] = None
     missing: Annotated[
         list[str] | None, _reading("More marks for missing, or COLUMN=MARK.", "A,B")
@@ -98,6 +114,8 @@ class Fitting:
     l2: Annotated[float | None, _fitting("The ridge.", "X", "--l2")] = None
     gamma: Annotated[float | None, _fitting("How sparse ebic should be.", "X")] = None
     graph: Annotated[Path | None, _fitting("A 0/1 matrix of the pairs allowed.", "FILE")] = None
+    lags: Annotated[int | None, _fitting("Fields depend on earlier rows.", "N", min=1)] = None
+    tied: Annotated[bool | None, _fitting("One coupling and one field.", "", "--tied")] = None
     max_iter: Annotated[int | None, _fitting("The most steps of the search.", "N", min=1)] = None
     epochs: Annotated[int | None, _fitting("Passes of minibatches.", "N", min=1)] = None
     batch_size: Annotated[int | None, _fitting("Rows in a minibatch.", "N", min=1)] = None

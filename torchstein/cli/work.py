@@ -69,18 +69,24 @@ def fit_and_test(
 ) -> "Result":
     """The family's test on all rows, or the test of its fit on rows that were held out."""
     from torchstein._support.randomness import make_generator
+    from torchstein.data.lags import FURTHER_LAGS, with_history
     from torchstein.fitting.entry import starting_model
     from torchstein.fitting.scoring import hold_out
     from torchstein.goodness.plan import check_family_cost
     from torchstein.results.types import renumbered
 
     settings = fit_options(fitting)
+    if fitting.tied:
+        if holdout is not None:
+            raise ValueError("--tied tests the family on all rows, so it takes no --holdout")
+        return ts.gof_test(ts.fit(family, data, rng=seed, **settings), data, rng=seed, **options)
     start, rows = starting_model(family, data, rng=seed, **settings)
     if holdout is None:
         if options["refit"] is not False:
             check_family_cost(start, rows, options["n_resamples"])
         return ts.gof_test(ts.fit(family, data, rng=seed, **settings), data, rng=seed, **options)
     held = hold_out(rows, holdout, make_generator(seed, "holdout", start.device))
+    rows = with_history(rows, fitting.lags + FURTHER_LAGS) if fitting.lags else rows
     model = ts.fit(family, rows.take(~held), rng=seed, **settings)
     # Left alone, a rejection would start the family test that the flag is there to avoid.
     result = ts.gof_test(model, rows.take(held), rng=seed, **options | {"refit": False})
@@ -125,6 +131,17 @@ def fit_each(families: list[str], data: "Data", fitting: Fitting, seed: int) -> 
         family: ts.fit(family, data, rng=seed, **{k: options[k] for k in options.keys() - names})
         for family, names in foreign.items()
     }
+
+
+def covariates_in(path: Path | None, model: "Model") -> Any:
+    """The columns of a CSV file that the model depends on."""
+    import pandas as pd
+
+    if path is None:
+        return None
+    table = pd.read_csv(path)
+    names = [column.name for column in getattr(model, "columns", None) or ()]
+    return table[names] if names and set(names) <= set(table) else table
 
 
 def lipschitz_constants(flag: str | None) -> Any:

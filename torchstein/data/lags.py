@@ -36,7 +36,7 @@ def with_history(data: Data, lags: int) -> Data:
     if not lags or (own and own.lags):
         return data
     if data.independent:
-        raise ValueError("lags need rows in their order in time, which a table of counts has lost")
+        raise ValueError("lags need rows in their order in time, not counted or independent ones")
     check_size(len(data), lags * data.n_sites)
     groups = torch.zeros_like(data.codes[:, 0]) if data.groups is None else data.groups
     order = groups.argsort(stable=True)

@@ -16,7 +16,7 @@ from torchstein.files.interpretation import finish
 from torchstein.files.labels import parse
 from torchstein.files.layout import Values
 from torchstein.files.options import Options
-from torchstein.files.roles import assign_roles
+from torchstein.files.roles import HELD_FIXED, assign_roles
 from torchstein.files.source import Source
 
 _SPACE = re.compile(r"\s*")
@@ -142,8 +142,11 @@ def from_frame(frame: Any, options: Options, labels: Mapping[str, Labels] | None
     extras: dict[str, Sequence[Any]] = {
         role: frame[names[k]].tolist() for role, k in roles.extras.items()
     }
-    if "site" in extras and (items := labels.get(names[roles.extras["site"]])):
-        extras["site"] = [items.get(value, value) for value in extras["site"]]
+    for role, values in extras.items():
+        items = labels.get(names[roles.extras[role]]) or {}
+        # A number with a label for only some values, such as 99 for "99 or more", stays a number.
+        if role == "site" or (role.startswith(HELD_FIXED) and items.keys() >= set(values)):
+            extras[role] = [items.get(value, value) for value in values]
     own = [labels.get(names[site], {}) for site in roles.sites]
     return finish(cells, roles, extras, options, own if any(own) else None)
 

@@ -13,7 +13,7 @@ from torchstein.data.states import State, fold, plain, show
 from torchstein.data.table import MISSING, Data
 from torchstein.files.labels import from_text, parse
 from torchstein.files.options import Options
-from torchstein.files.roles import Roles, assign_roles
+from torchstein.files.roles import HELD_FIXED, Roles, assign_roles
 
 Extras = dict[str, Sequence[Any]]
 
@@ -72,14 +72,18 @@ def widen(
         )
 
     described: Extras = {}
-    for role in ("groups", "weights", "counts"):
+    for role in (*(r for r in extras if r.startswith(HELD_FIXED)), "groups", "weights", "counts"):
         if role in extras:
             values = pd.factorize(np.array(extras[role], object))[0]
             if len(odd := np.flatnonzero(values != values[firsts][rows])):
-                raise ValueError(f"{role}= has more than one value for {row_of(odd[0])}")
+                raise ValueError(
+                    f"{_title(role, roles)} has more than one value for {row_of(odd[0])}"
+                )
             described[role] = [extras[role][line] for line in firsts]
 
-    choice = replace(options, long=None, groups=None, weights=None, counts=None)
+    choice = replace(
+        options, long=None, groups=None, weights=None, counts=None, covariates=None, factors=None
+    )
     wide = assign_roles(list(map(str, names)), len(names), None, choice)
     n_sites = len(wide.sites)
     cells = Data(
@@ -89,6 +93,10 @@ def widen(
         answers.ordered * n_sites,
     )
     return cells if answers.ordered[0] else without_unseen(cells), roles, described
+
+
+def _title(role: str, roles: Roles) -> str:
+    return repr(roles.names[roles.extras[role]]) if role.startswith(HELD_FIXED) else f"{role}="
 
 
 def _folded(cell: State) -> State | None:

@@ -18,6 +18,8 @@ class Options:
     groups: Column | None
     counts: Column | None
     weights: Column | None
+    covariates: Sequence[Column] | None
+    factors: Sequence[Column] | None
     states: Any
     missing: Sequence[State]
     missing_by_column: Mapping[str, Sequence[State]]

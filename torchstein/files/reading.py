@@ -12,7 +12,7 @@ from torchstein.files import alignments, arrays, frames, graphs, labelled, netwo
 from torchstein.files.options import Column, Options
 from torchstein.files.source import Source, opened
 
-_ARRAY = "groups counts weights missing_by_column keep ticks labels"
+_ARRAY = "groups counts weights covariates factors missing_by_column keep ticks labels"
 _TABLE = f"{_ARRAY} long"
 _TEXT = f"{_TABLE} header separator encoding"
 _ALIGNMENT = "reweight gap encoding"
@@ -73,6 +73,8 @@ def read(
     groups: Column | None = None,
     counts: Column | None = None,
     weights: Column | None = None,
+    covariates: Iterable[Column] | Column | slice | None = None,
+    factors: Iterable[Column] | Column | slice | None = None,
     states: Any = None,
     missing: Iterable[State] | Mapping[str, Any] | State | None = (),
     keep: Iterable[State] | State | None = (),
@@ -103,6 +105,8 @@ def read(
         groups: The column that labels independent units, such as subjects or trials.
         counts: The column that says how many times each row was seen.
         weights: The column of the rows' shares in the population.
+        covariates: Columns of numbers or labels, which fits and tests then hold fixed.
+        factors: More covariates, whose numbers are only labels, such as a clinic's.
         states: The values in their order, for all sites or for each. By default, those seen.
         missing: Marks for a missing value besides the usual ones, such as -99, or a dict of
             them by column.
@@ -136,6 +140,8 @@ def read(
         "groups": groups,
         "counts": counts,
         "weights": weights,
+        "covariates": None if covariates is None else _listed(covariates),
+        "factors": None if factors is None else _listed(factors),
         "ticks": ticks,
         "labels": labels,
         "long": None if long is None else listed(long),

@@ -16,6 +16,8 @@ from torchstein.files.labels import parse
 from torchstein.files.layout import Values, distinct_values, identifies_rows, is_sorted
 from torchstein.files.options import Column, Options
 
+#: The roles of covariates begin with one of these words.
+HELD_FIXED = ("covariate", "factor")
 _ROW_NAMES = re.compile(r"|#|row[._ ]?names?|unnamed: ?\d+|__index_level_\d+__", re.I)
 _UNITS = re.compile(
     r"(?i:(.*[._ -])?id|id[._ -].*|(subj|subject|participant|respondent|trial|chain)(id)?)"
@@ -34,12 +36,14 @@ class Roles:
         sites: The columns that are sites.
         extras: The columns that describe the rows, by their role.
         notes: What was decided without being asked.
+        marks: The user's own marks for a missing value, which covariates must not hold.
     """
 
     names: list[str]
     sites: list[int] = field(default_factory=list)
     extras: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    marks: dict[str, Sequence[Any]] = field(default_factory=dict)
 
     @property
     def site_names(self) -> tuple[str, ...]:
@@ -73,6 +77,9 @@ class Roles:
     def annotate(self, data: Data, extras: dict[str, Sequence[Any]]) -> Data:
         """``data`` with the groups, counts and weights that the columns of ``extras`` hold."""
         notes = list(self.notes)
+        held = {role: cells for role, cells in extras.items() if role.startswith(HELD_FIXED)}
+        if held:
+            data = data.annotate(covariates=dict(map(self._covariate, held, held.values())))
         for role, cells in extras.items():
             name = self.names[self.extras[role]]
             values = np.array([parse(c) if isinstance(c, str) else c for c in cells], dtype=object)
@@ -82,12 +89,30 @@ class Roles:
                 if None not in set(values) and 1 < len(set(values)) <= len(values) / 2:
                     data = data.annotate(groups=values)
                     notes.append(f"rows with the same {name!r} form a group")
-            else:
+            elif role not in held:
                 try:
                     data = data.annotate(**{role: values})
                 except ValueError as error:
                     raise ValueError(f"column {name!r}: {error}") from None
         return replace(data, notes=data.notes + tuple(notes))
+
+    def _covariate(self, role: str, cells: Sequence[Any]) -> tuple[str, Any]:
+        """A covariate's name, and its values as numbers or as labels."""
+        import pandas as pd
+
+        name = self.names[self.extras[role]]
+        marks = {parse(str(mark)) for mark in self.marks.get(name, ())}
+        parsed = (parse(cell) if isinstance(cell, str) else cell for cell in cells)
+        values = pd.Series([None if value in marks else value for value in parsed])
+        words = {value for value in values if isinstance(value, str)}
+        if role.startswith("factor"):
+            return name, pd.Categorical(values)
+        if 0 < len(words) < values.nunique():
+            raise ValueError(
+                f"the covariate {name!r} holds {show(sorted(words))} among numbers; if all of "
+                "them are labels, list it in factors="
+            )
+        return name, values
 
 
 def assign_roles(
@@ -98,6 +123,11 @@ def assign_roles(
     for role in ("groups", "weights", "counts"):
         if (column := getattr(options, role)) is not None:
             roles.extras[role] = roles.find_one(column, role)
+    for kind in HELD_FIXED:
+        for column in getattr(options, f"{kind}s") or ():
+            for k in roles.find(column, f"{kind}s"):
+                name, roles.extras[f"{kind} {k}"] = roles.names[k], k
+                roles.marks[name] = options.missing_by_column.get(name, options.missing)
     if options.long is not None:
         found = [roles.find_one(column, "long") for column in options.long]
         if not 3 <= len(found) == len(set(found)):

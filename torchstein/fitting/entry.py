@@ -19,8 +19,10 @@ from torchstein._support.jsonable import jsonable
 from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.pieces import pieces_of
 from torchstein._support.randomness import Rng, draw_seed, make_generator
+from torchstein.data.covariates import Covariates
 from torchstein.data.fingerprints import parameter_fingerprint, row_fingerprint, row_sketch
 from torchstein.data.lags import with_known_history
+from torchstein.data.maps import as_rows, by_site, shared_states
 from torchstein.data.recipe import Recipe
 from torchstein.data.states import show
 from torchstein.data.table import Data, are_named
@@ -30,7 +32,7 @@ from torchstein.fitting.errors import Training
 from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
 from torchstein.model import Model
-from torchstein.models import driven, family_named
+from torchstein.models import driven, family_named, tied_form
 from torchstein.vetting import vet
 
 
@@ -41,6 +43,7 @@ def fit(
     *,
     covariates: Any = None,
     lags: int = 0,
+    tied: bool = False,
     graph: Any = None,
     method: str | None = None,
     l1: float | str = 0.0,
@@ -66,6 +69,8 @@ def fit(
             result is then a ``Conditional`` model, with the family as its ``base``.
         lags: The fields also depend on so many earlier rows of the same group. Rows that lack
             them serve only as history.
+        tied: One coupling and one field for all sites, so that ``data`` may be a single map or
+            image. ``covariates`` may then have a row for each site instead.
         graph: A boolean (d, d) matrix of the pairs that may interact. By default, all.
         method: "pseudolikelihood", "exact" (the likelihood, for small models), "likelihood"
             (by Monte Carlo), "discrepancy", or one of the family's own.
@@ -93,9 +98,16 @@ def fit(
     0.69
     """
     _check_numbers(l1=l1, l2=l2, **options)
+    of_sites = None
+    if tied:
+        data, states, of_sites = _as_maps(family, data, graph, states, covariates, lags)
+        covariates = None if of_sites else covariates
+    elif isinstance(family, Model):
+        family, covariates = family.placed(covariates)
     marks = {"weights": weights, "groups": groups, "counts": counts, "covariates": covariates}
     given = options | ({} if states is None else {"states": states})
     model, rows, generator, rest = _prepare(family, data, graph, rng, marks, given)
+    model = tied_form(model, of_sites and of_sites.to(model.device)) if tied else model
     if check_count(lags, "lags", 0) not in (0, model.lags) and model.typical() is not model:
         raise ValueError(
             f"the model to start from has lags={model.lags}, which a fit cannot change"
@@ -197,6 +209,23 @@ def _prepare(
         model.to(data.codes.device, family.dtype if isinstance(family, Model) else None)
         taken |= building
     return model, data, generator, {name: options[name] for name in options if name not in taken}
+
+
+def _as_maps(
+    family: Any, table: Any, graph: Any, states: Any, covariates: Any, lags: int
+) -> tuple[Any, Any, Covariates | None]:
+    """For a tied fit: the maps as rows, the states of all sites, and any covariates of those."""
+    if isinstance(family, Model) or lags:
+        raise ValueError("tied=True needs a family to start from, not a model, and takes no lags")
+    table = table if graph is None else as_rows(table, np.shape(graph)[0])
+    n_rows, n_sites = len(table), np.shape(table)[-1]
+    of_sites = by_site(covariates, n_sites)
+    if of_sites and n_rows == n_sites and np.ndim(covariates) < 3:
+        raise ValueError(
+            "there are as many rows as sites, so covariates could belong to either; "
+            "give those of the sites in shape (1, sites, k), or leave out a row"
+        )
+    return table, shared_states(table) if states is None else states, of_sites
 
 
 def _run(model: Model, data: Data, generator: Generator, options: dict[str, Any]) -> None:

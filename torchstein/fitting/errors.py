@@ -20,8 +20,8 @@ from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.randomness import make_generator
 from torchstein.data.dependence import widening
 from torchstein.data.fingerprints import row_fingerprint
-from torchstein.data.table import Data
-from torchstein.data.units import Units, effective_size
+from torchstein.data.table import MISSING, Data
+from torchstein.data.units import FEWEST_UNITS, Units, effective_size
 from torchstein.exact.enumeration import in_double, states
 from torchstein.fitting.flat import assign, flatten, n_parameters, slopes
 from torchstein.fitting.losses import Loss, Rows, merged_rows, pseudolikelihood_loss
@@ -36,7 +36,7 @@ MOST_PARAMETERS = 6000
 QUICK_WORK = 2**26
 #: Beyond this many units, several share a bucket.
 MOST_BUCKETS = 2048
-N_COMPLETIONS = 32
+N_COMPLETIONS, N_SIMULATED = 32, 256
 #: The rows over which a likelihood's curvature is taken.
 N_REFERENCE = 2**14
 
@@ -81,7 +81,16 @@ class Training:
                 "call summary() just after the fit"
             )
         with plain_modes(), torch.no_grad():
-            return _sandwich(model, self.data.to(model.device))
+            few = len(self.data) < FEWEST_UNITS and not self.data.covariates
+            return (_simulated if few else _sandwich)(model, self.data.to(model.device))
+
+
+def _simulated(model: Model, data: Data) -> dict[str, Any]:
+    """One map cannot show how maps vary, so rows of the fit itself, with its holes, stand in."""
+    codes = Sampler(model, make_generator(0, "errors", model.device)).draw(N_SIMULATED * len(data))
+    codes = codes.masked_fill(data.missing.repeat(N_SIMULATED, 1), MISSING)
+    found = _sandwich(model, Data(codes, data.names, data.states, data.ordered, independent=True))
+    return found | {"errors": [error and error * N_SIMULATED**0.5 for error in found["errors"]]}
 
 
 def _sandwich(model: Model, data: Data) -> dict[str, Any]:

@@ -115,6 +115,7 @@ def gof_test(
     )
     model = thawed(model) if options.refit in (True, "graph") or model.recipe else model
     data = data if prompts is None else model.prompted(data, prompts)
+    model, covariates = model.placed(covariates)
     marks = {"groups": groups, "weights": weights, "counts": counts, "covariates": covariates}
     rows, generator = read(model, data, marks, options, make_generator(rng, "test", model.device))
     return judge(model, rows, options, generator, like=data)

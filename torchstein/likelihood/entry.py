@@ -119,6 +119,7 @@ def log_likelihood(
         raise ValueError(f"tolerance must be a positive number of nats, not {tolerance!r}")
     max_sweeps = None if max_sweeps is None else check_count(max_sweeps, "max_sweeps", 2)
     model.check_joint("the likelihood")
+    model, covariates = model.placed(covariates)
     data = data if prompts is None else model.prompted(data, prompts)
     table = model.encode(data).annotate(
         weights=weights, groups=groups, counts=counts, covariates=covariates

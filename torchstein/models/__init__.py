@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torchstein.data.covariates import Covariates
     from torchstein.data.table import Data
     from torchstein.model import Model
 
@@ -31,6 +32,7 @@ DEFINED_BY_CODE = frozenset({"energymodel", "maskedlm", "causallm", "autoregress
 TILTS = {
     "conditional": ("tilt.conditional", "Conditional"),
     "tempered": ("tilt.static", "Tempered"),
+    "tied": ("tilt.tied", "Tied"),
     "tilted": ("tilt.static", "Tilted"),
 }
 
@@ -68,6 +70,12 @@ def built_from(family: str, config: dict[str, Any]) -> "Model":
 def driven(base: "Model", data: "Data", lags: int) -> "Model":
     """``base`` with fields that a fit can make depend on the covariates and on earlier rows."""
     return _imported("conditional").linear(base, data, lags)  # type: ignore[attr-defined]
+
+
+def tied_form(blank: "Model", covariates: "Covariates | None") -> "Model":
+    """The family of ``blank`` with one coupling and one field, and covariates of its sites."""
+    blank.set_unit_couplings()
+    return _imported("tied")(blank, covariates)  # type: ignore[arg-type, call-arg]
 
 
 def _imported(key: str) -> "type[Model]":

@@ -103,6 +103,7 @@ class Probes(ABC):
         made_of: The family whose probes add up to these, so that a fit absorbs both together.
         high_order: Whether it follows a fit's own errors where rows are scarce.
         needs_copies: Whether its residual form is taken from copies of the rows.
+        needs_rows: Whether each probe sees so few sites that a handful of rows shows nothing.
         skewed: Whether its sums are too lopsided for sign flips.
     """
 
@@ -111,7 +112,7 @@ class Probes(ABC):
     floor: Tensor | float = 0.0
     residual_floor: Tensor | float = 0.25
     made_of: str | None = None
-    high_order = needs_copies = skewed = False
+    high_order = needs_copies = needs_rows = skewed = False
 
     @abstractmethod
     def measure(self, batch: Batch) -> Tensor:

@@ -78,6 +78,7 @@ def portfolio(
         families = [Population, Synchrony] + [CountShape] * counts.summed
         probes += [family(WEIGHTS[family.name], counts) for family in families]
     indicators = Indicators(model, rows, len(codes))
+    probes += model.own_probes(indicators)
     probes += covariate_probes(indicators, covariates) if covariates else []
     side = len(indicators.used)
     enough = side <= SMALL_MATRIX or n_rows is None or n_rows >= ROWS_PER_SIDE * side

@@ -28,6 +28,8 @@ class Products(Probes):
         terms: (probes, order) indicators, padded with -1.
     """
 
+    needs_rows = True
+
     def __init__(
         self,
         name: str,

@@ -80,6 +80,7 @@ def sample(
     vet(model)
     generator = make_generator(rng, "sample", model.device)
     options: dict[str, Any] = {"sweeps": sweeps, "tempering": tempering, "max_sweeps": max_sweeps}
+    model, covariates = model.placed(covariates)
     if covariates is not None:
         covariates = as_covariates(covariates)
         m = len(covariates.values) if m is None else m

@@ -3,6 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
+from torchstein.data.units import FEWEST_UNITS
 from torchstein.fitting.family import family_fit
 from torchstein.goodness.plan import SCARCE, Plan
 from torchstein.goodness.rows import Rows
@@ -25,5 +26,6 @@ def free_probes(plan: Plan, fitted: Model, codes: Tensor, generator: Generator) 
     pilot = codes[order[:PILOT_VERSIONS]]
     summaries = {kind: values[None] for kind, values in fitted.summaries(pilot).items()}
     families = portfolio(fitted, Versions(pilot[None], summaries), plan.rows.data.covariates)
+    families = [f for f in families if len(codes) >= FEWEST_UNITS or not f.needs_rows]
     free = filter(None, (family.left_by_fit(fitted) for family in families))
     return [f for f in free if plan.values_per_parameter >= SCARCE or not f.high_order]

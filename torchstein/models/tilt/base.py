@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Generator, Tensor, nn
@@ -17,6 +17,10 @@ from torchstein.fitting.tilt_loss import TiltLoss
 from torchstein.model import Model
 from torchstein.models import built_from, description
 from torchstein.vetting import vet
+
+if TYPE_CHECKING:
+    from torchstein.probes.base import Probes
+    from torchstein.probes.indicators import Indicators
 
 
 class Tilt(Model):
@@ -40,6 +44,8 @@ class Tilt(Model):
             raise ValueError("a model with covariates cannot be tilted again; tilt its .base")
         super().__init__(base.n_sites, states=base.states, names=base.names)
         self.base, self.costly = base, base.costly
+        # The very same tuples, which copies of a model then share.
+        self.names, self.states, self.cardinalities = base.names, base.states, base.cardinalities
         self._anchor = self._anchor.to(base.device, base.dtype)
 
     @property
@@ -102,6 +108,9 @@ class Tilt(Model):
 
     def summaries(self, codes: Tensor) -> dict[str, Tensor]:
         return self.base.summaries(codes)
+
+    def own_probes(self, indicators: "Indicators") -> "list[Probes]":
+        return self.base.own_probes(indicators)
 
     def summary_name(self, kind: str, index: int) -> str:
         return self.base.summary_name(kind, index)

@@ -80,7 +80,7 @@ class Conditional(Tilt):
         own = own.select([k for k, column in enumerate(own.columns) if column.lag <= lags])
         # A row with an unknown past is not fitted, so its values are as good as any.
         own = replace(own, values=own.values.nan_to_num())
-        drive = LinearDrive.centred_on(own, base.n_sites, base.n_states)
+        drive = LinearDrive.centred_on(own, _n_fields(base), base.n_states)
         return cls(base, drive.to(base.device, base.dtype), lags=lags)
 
     def extra_repr(self) -> str:
@@ -129,7 +129,7 @@ class Conditional(Tilt):
         width = self.n_states - 1
         found = {
             site * width + k: name + (f" = {state}" if width > 1 else "")
-            for site, name in enumerate(self.names)
+            for site, name in enumerate(["all sites"] if self.base.shares_fields else self.names)
             for k, state in enumerate(self.states[site][1:])
         }
         return list(found), list(found.values())
@@ -169,7 +169,7 @@ class Conditional(Tilt):
         if self._shifts is not None:
             return self
         covariates = None if covariates is None else as_covariates(covariates)
-        return self._with(self.drive(*self.inputs(covariates)))
+        return self._with(self.drive(*self.inputs(covariates)).expand(-1, self.n_sites, -1))
 
     def at(self, rows: Tensor) -> Self:
         shifts = self._fixed()
@@ -207,7 +207,7 @@ class Conditional(Tilt):
 
     def shifts(self, codes: Tensor, *inputs: Tensor) -> Tensor:
         if inputs:
-            return self.drive(*inputs)
+            return self.drive(*inputs).expand(-1, self.n_sites, -1)
         shifts = self._fixed(codes)
         return shifts.expand(len(codes) // max(1, len(shifts)), -1, -1, -1).flatten(0, 1)
 
@@ -315,7 +315,9 @@ class Conditional(Tilt):
         return super().penalised() + self.drive.penalised()
 
     def absorbed_probes(self) -> frozenset[str]:
-        return super().absorbed_probes() | ({"drive"} if self._refits_lines else set())
+        return super().absorbed_probes() | (
+            {"drive"} if self._refits_lines and not self.base.shares_fields else set()
+        )
 
     def config(self) -> dict[str, Any]:
         if not isinstance(self.drive, LinearDrive) or self._shifts is not None:
@@ -330,6 +332,10 @@ class Conditional(Tilt):
             raise ValueError(f"it has too few coefficients for {lags:,} lags")
         columns = tuple(Column(str(name), tuple(levels)) for name, levels, _ in config["columns"])
         columns += history_columns(base.names, base.states, lags)
-        drive = LinearDrive(columns, base.n_sites, base.n_states).to(base.dtype)
+        drive = LinearDrive(columns, _n_fields(base), base.n_states).to(base.dtype)
         drive.load_state_dict(config["drive"])
         return cls(base, drive, lags=lags)
+
+
+def _n_fields(base: Model) -> int:
+    return 1 if base.shares_fields else base.n_sites

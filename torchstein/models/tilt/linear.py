@@ -152,6 +152,7 @@ class LinearDrive(nn.Module):
         diagonal = gram = ridge.new_zeros(())
         for inputs, bends in pieces:
             design = Design(*inputs)
+            bends = bends.sum_to_size(*bends.shape[:2], self.n_sites, bends.shape[3])
             bends = bends[..., -(width // self.n_sites) :].flatten(2)
             levels = bends.new_zeros(len(bends), len(self.order) - n_dense + 1, width)
             for places in design.places.T:
