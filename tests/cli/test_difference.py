@@ -37,3 +37,10 @@ def test_refusals_speak_of_flags(trial):
     assert "--by names the column 'arm'" in trial.error("difference", "trial.csv", "--by", "arm")
     assert "given twice" in trial.error("difference", "after.csv", "after.csv")
     assert "has the column" in trial.error("difference", "after.csv", "lsat.csv")
+
+
+def test_a_family_asks_only_about_interactions(trial):
+    trial("fit", "before.csv", "--family", "ising", "-o", "model.safetensors")
+    for flags in (("--fit", "ising"), ("--model", "model.safetensors")):
+        result = trial.json("difference", "before.csv", "after.csv", *flags, "--seed", 0)
+        assert (result["question"], result["decided"]) == ("interactions", True)

@@ -201,6 +201,15 @@ def difference(
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="In one file, each row's sample.")
     ] = None,
+    family: Annotated[
+        str | None,
+        typer.Option(
+            "--fit", metavar="FAMILY", help=f"Compare only its interactions. {FAMILY_HELP}"
+        ),
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The same, for a saved model's family.")
+    ] = None,
     paired: Annotated[
         bool, typer.Option("--paired", help="The same subjects are in every sample.")
     ] = False,
@@ -215,9 +224,13 @@ def difference(
     """Test whether samples differ, and say which has more of what."""
     if paired and reading.groups is not None and by is None:
         raise ValueError("to pair rows by --groups, put the samples in one file and give --by")
-    check_files(data, report)
+    if family is not None and model:
+        raise ValueError("give either --fit FAMILY or --model FILE")
+    work.check_families([family] if family is not None else [])
+    check_files([*data, model], report)
     seed, command = _repeatable(seed)
     samples, rows = read_samples(data, by, reading, device, independent)
+    samples["family"] = ts.load(model).to(device) if model else family
     result = ts.difference_test(**samples, paired=paired, n_resamples=n_resamples, rng=seed)
     show(result, as_json)
     _write_report(result, rows, report, f"Do {' and '.join(result.samples)} differ?", command)

@@ -60,12 +60,16 @@ class Ranks(Probes):
         weights: The family's weight.
         pilot: (rows, sites) codes that centre the ranks.
         sites: (probes, 1) sites, or (probes, 2) pairs of them.
+        mapped: Whether they stand for the pairs in a result's map.
     """
 
-    def __init__(self, weights: Weights, pilot: Tensor, sites: Tensor) -> None:
+    def __init__(
+        self, weights: Weights, pilot: Tensor, sites: Tensor, mapped: bool = False
+    ) -> None:
         self.name = "rank" if sites.shape[1] == 1 else "ranks"
         self.weights, self.sites, self.centres = weights, sites, pilot.float().mean(0)
-        self.floor = 1.0
+        self.floor = self.residual_floor = 1.0
+        self.mapped = mapped
 
     def measure(self, batch: Batch) -> Tensor:
         if self.sites.shape[1] == 1:
@@ -76,7 +80,19 @@ class Ranks(Probes):
         return (centred.mT @ centred)[..., pairs[:, 0], pairs[:, 1]].permute(2, 1, 0)
 
     def residual(self, at: Residuals) -> Tensor:
-        raise ValueError("ranks are compared only between samples with no model")
+        if self.sites.shape[1] == 1:
+            raise ValueError("a fit's fields absorb the mean ranks")
+        ranks, weights = at.indicators.planes[:, None].float(), at.counts[..., None]
+        centred = at.codes - at.mean("ranks", Tensor.float)
+        residuals = (at.residuals * ranks).sum(2)
+        both = centred * residuals
+        first = (weights * residuals).mT @ centred
+        second = (weights * residuals.square()).mT @ centred.square() + (weights * both).mT @ both
+        sums = torch.stack([first + first.mT, second + second.mT], 1)
+        return sums[..., self.sites[:, 0], self.sites[:, 1]]
+
+    def mapped_sites(self) -> Tensor | None:
+        return self.sites if self.mapped else None
 
     def label(self, index: int) -> Label:
         sites = tuple(self.sites[index].tolist())
@@ -97,12 +113,17 @@ class Contrasts(Probes):
     def __init__(self, probes: Probes, n_probes: int, samples: Sequence[str]) -> None:
         self.probes, self.n_probes, self.samples = probes, n_probes, samples
         self.name, self.weights = probes.name, probes.weights
+        self.needs_copies = probes.needs_copies
+        self.floor, self.residual_floor = (
+            floor.expand(n_probes).repeat(len(samples)) if isinstance(floor, Tensor) else floor
+            for floor in (probes.floor, probes.residual_floor)
+        )
 
     def measure(self, batch: Batch) -> Tensor:
         return self.probes.measure(batch).repeat(len(self.samples), 1, 1)
 
     def residual(self, at: Residuals) -> Tensor:
-        return self.probes.residual(at).repeat(1, 1, len(self.samples))
+        raise ValueError("samples with no model have no conditionals")
 
     def mapped_sites(self) -> Tensor | None:
         sites = self.probes.mapped_sites()

@@ -13,6 +13,7 @@ from torchstein.goodness.conclusion import conclude
 from torchstein.goodness.difference import nulls
 from torchstein.goodness.difference.contrasts import Sides
 from torchstein.goodness.difference.design import Design
+from torchstein.goodness.difference.interactions import compare_interactions, family_of
 from torchstein.goodness.difference.pooled import pooled_model, with_known_means
 from torchstein.goodness.difference.samples import read_samples
 from torchstein.goodness.draws import Draws
@@ -20,7 +21,10 @@ from torchstein.goodness.options import Options
 from torchstein.goodness.plan import Plan
 from torchstein.goodness.question import Question
 from torchstein.goodness.rows import Rows
-from torchstein.results.types import Result
+from torchstein.model import Model
+from torchstein.results.types import Result, Route
+
+NULLS = {"permutation": nulls.permute, "signs": nulls.flip}
 
 
 @plain_modes()
@@ -28,6 +32,7 @@ from torchstein.results.types import Result
 def difference_test(
     samples: Any,
     *,
+    family: type[Model] | Model | str | None = None,
     paired: bool = False,
     by: Any = None,
     groups: Any = None,
@@ -42,9 +47,14 @@ def difference_test(
     neighbours, and groups that are larger in one sample cannot change places, and get a
     sign-flip bootstrap. Missing values are not compared, only the values that are known.
 
+    With a ``family``, the question is whether the samples share its interactions, while each has
+    its own fields. That is tested by jackknife, and the family itself need not fit.
+
     Args:
         samples: A dict of two or more named tables, a list of tables, or one table with ``by``.
-            Columns are matched by name. The work runs on the first table's device.
+            Columns are matched by name. The work runs on the device of a model given as
+            ``family``, or else of the first table.
+        family: A class, its name in lower case, or a model whose graph and options it keeps.
         paired: Whether the same subjects are in every sample. Rows are paired by ``groups`` if
             they have any, else by a DataFrame's index if its labels agree, else by position.
         by: For one table, the name of the column that gives each row's sample, or those labels.
@@ -62,30 +72,41 @@ def difference_test(
     >>> result = difference_test({"weak": x, "strong": y}, rng=0)
     >>> result.route, result.pvalue, result.findings[0].sample, result.findings[0].direction
     ('permutation', 0.001, 'weak', -1)
+    >>> difference_test({"weak": x, "strong": y}, family=ts.Ising, rng=0).findings[0].direction
+    -1
     """
     if not isinstance(paired, bool | np.bool_):
         raise ValueError(f"paired must be True or False, not {paired!r}; groups= takes labels")
     given = read_samples(samples, by, {"groups": groups, "weights": weights}, bool(paired))
+    if isinstance(family, Model):
+        given = replace(given, tables=tuple(table.to(family.device) for table in given.tables))
     generator = make_generator(rng, "difference", given.tables[0].codes.device)
-    design = Design.of(given, checked_independent(independent), generator, permute=True)
-    data, sides = design.data, Sides(design, given.names)
-    model, probes = pooled_model(data, generator)
+    design = Design.of(given, checked_independent(independent), generator, permute=family is None)
+    if family is None:
+        data, (model, probes) = design.data, pooled_model(design.data, generator)
+    else:
+        model, data = family_of(family, design.data, generator)
     options = Options.checked(model, refit=None, n_resamples=n_resamples, independent=independent)
-    positions = torch.arange(len(data), device=generator.device)
     rows = Rows(
         data,
-        positions,
+        torch.arange(len(data), device=data.codes.device),
         design.units,
         sum(given.n_given),
         given.n_missing,
         notes=design.notes,
         description=given.description,
     )
-    question = Question(model, samples=given.names)
-    route, null = ("permutation", nulls.permute) if design.exchangeable else ("signs", nulls.flip)
+    question = Question(model, family is not None, samples=given.names)
+    if question.family:
+        return conclude(
+            *compare_interactions(question, design, rows, options, generator), generator
+        )
+    route: Route = "permutation" if design.exchangeable else "signs"
     plan = Plan(question, rows, options, route, options.n_draws, design.obstacle)
-    draws = Draws(model, rows) if plan.obstacle else null(plan, sides, probes, generator)
+    if plan.obstacle:
+        return conclude(plan, Draws(model, rows), generator)
+    draws = NULLS[route](plan, Sides(design, given.names), probes, generator)
     if len(data) != sum(given.n_given) or given.n_missing:
-        scored = [with_known_means(family, model, given.tables) for family in draws.scored]
+        scored = [with_known_means(one, model, given.tables) for one in draws.scored]
         draws = replace(draws, scored=scored)
     return conclude(plan, draws, generator)

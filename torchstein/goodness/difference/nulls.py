@@ -88,8 +88,8 @@ def flip(plan: Plan, sides: Sides, probes: list[Probes], generator: Generator) -
         variance = (mixed - mixed.sum(1, keepdim=True) * fractions).square().sum(1) / len(codes)
         alone = (sides.signs.square() @ sides.sizes)[:, None] * variance.float()
         parts = sides.by_stratum(sides.signs[:, None] * sides.centred(own)).flatten(0, 1)
-        floor = (torch.zeros_like(alone) + family.floor).flatten()
-        families.append(Shares(sides.of(family, own), parts, alone.flatten(), floor))
+        contrasts = sides.of(family, own)
+        families.append(Shares(contrasts, parts, alone.flatten(), contrasts.floor))
     levels = next((f.parts for f in families if f.probes.name == "site"), families[0].parts)
     statistics, scored, obstacle = flip_signs(
         families,

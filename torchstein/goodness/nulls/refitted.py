@@ -1,5 +1,7 @@
 """What both tests of a family share: complete rows, and the probes that a fit leaves free."""
 
+from dataclasses import replace
+
 import torch
 from torch import Generator, Tensor
 
@@ -9,6 +11,7 @@ from torchstein.goodness.plan import SCARCE, Plan
 from torchstein.goodness.rows import Rows
 from torchstein.model import Model, Versions
 from torchstein.probes.base import Probes
+from torchstein.probes.interactions import interaction_probes
 from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
 
 
@@ -27,5 +30,8 @@ def free_probes(plan: Plan, fitted: Model, codes: Tensor, generator: Generator) 
     summaries = {kind: values[None] for kind, values in fitted.summaries(pilot).items()}
     families = portfolio(fitted, Versions(pilot[None], summaries), plan.rows.data.covariates)
     families = [f for f in families if len(codes) >= FEWEST_UNITS or not f.needs_rows]
+    if plan.question.samples:
+        rows = replace(plan.rows.data, codes=codes)
+        return interaction_probes(families, fitted, rows, plan.question.samples, generator)
     free = filter(None, (family.left_by_fit(fitted) for family in families))
     return [f for f in free if plan.values_per_parameter >= SCARCE or not f.high_order]
