@@ -9,8 +9,8 @@ import pytest
 def trial(run):
     """Subjects before and after, in one file with the second visits in reverse, and in two."""
     rng = np.random.default_rng(0)
-    before = pd.DataFrame(rng.integers(0, 2, (200, 3)), columns=list("abc"))
-    after = before.assign(b=before.b | (rng.random(200) < 0.2), c=rng.integers(0, 2, 200))
+    before = pd.DataFrame(1 * (rng.random((200, 3)) < 0.25), columns=list("abc"))
+    after = before.assign(b=before.b | (rng.random(200) < 0.2), c=rng.permutation(before.c))
     visits = [before.assign(visit="before"), after[::-1].assign(visit="after")]
     pd.concat(visits).to_csv("trial.csv", index_label="subject")
     before.to_csv("before.csv", index=False)

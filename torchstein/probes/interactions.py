@@ -15,7 +15,7 @@ from torchstein.model import Model, Versions
 from torchstein.probes import terms
 from torchstein.probes.base import Batch, Label, Probes
 from torchstein.probes.indicators import Indicators
-from torchstein.probes.portfolio import WEIGHTS
+from torchstein.probes.portfolio import LARGEST_MATRIX, WEIGHTS
 from torchstein.probes.products import Products
 from torchstein.probes.residuals import Residuals, Sets, residual_sums
 from torchstein.probes.samples import MOST_RANKED, Contrasts, Ranks
@@ -126,7 +126,9 @@ def interaction_probes(
             pairs = terms.on_sites(indicators, graph[0])
         else:
             pairs = terms.all_pairs(indicators, terms.MOST_PAIRED)
-        probes.append(Products("pair", WEIGHTS["pair"], indicators, pairs))
+        weights = WEIGHTS["pair"]
+        weights = weights if len(indicators.used) <= LARGEST_MATRIX else weights._replace(shared=0)
+        probes.append(Products("pair", weights, indicators, pairs))
     return [FittedContrasts(family, fitted, data, samples, generator) for family in probes]
 
 

@@ -129,6 +129,9 @@ class Contrasts(Probes):
         sites = self.probes.mapped_sites()
         return None if sites is None else sites.repeat(len(self.samples), 1)
 
+    def matrix_places(self) -> Tensor | None:
+        return self.probes.matrix_places() if len(self.samples) == 1 else None
+
     def label(self, index: int) -> Label:
         sample, probe = divmod(index, self.n_probes)
         return self.probes.label(probe)._replace(sample=self.samples[sample])

@@ -112,6 +112,14 @@ def test_frequencies_count_only_the_values_that_are_known():
     assert [found.observed, found.expected] == pytest.approx(known)
 
 
+def test_one_bent_coin_or_one_linked_pair_among_fair_coins_is_named():
+    fair, bent, linked = np.random.default_rng(9).random((3, 400, 10)) < 0.5
+    bent[:200, 3], linked[:200, 7] = True, linked[:200, 2]
+    for rows, sites in ((bent, (3,)), (linked, (2, 7))):
+        result = ts.difference_test([fair, rows], independent=True, rng=0)
+        assert result.findings[0].sites == sites
+
+
 def test_the_pvalue_of_separate_samples_is_that_of_enumeration():
     result = ts.difference_test([np.zeros((3, 1)), np.ones((5, 1))], n_resamples=19_999, rng=0)
     assert result.pvalue == pytest.approx(1 / len(list(combinations(range(8), 3))), rel=0.15)

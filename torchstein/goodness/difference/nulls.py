@@ -14,6 +14,7 @@ from torchstein.goodness.difference.contrasts import Sides
 from torchstein.goodness.difference.pooled import cell_sums
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls.flips import Shares, flip_signs
+from torchstein.goodness.patterns import top_eigenvalues
 from torchstein.goodness.plan import Plan
 from torchstein.probes.base import Probes
 
@@ -62,8 +63,12 @@ def _permuted(sides: Sides, probes: Probes, sums: Tensor, members: Tensor) -> Sc
         means = chosen @ belongs / (sides.sizes @ belongs)
         return (chosen - means @ belongs.T * sides.sizes) * sides.signs[indices // len(values)]
 
+    contrasts, eigenvalues = sides.of(probes, sums), None
+    if (places := contrasts.matrix_places()) is not None:
+        eigenvalues = top_eigenvalues(places, (members == 0).float() @ (values.T * scales))
     return Scored(
-        probes=sides.of(probes, sums),
+        probes=contrasts,
+        eigenvalues=eigenvalues,
         norms=combination.join_norms(tiles),
         standardised=(totals * scales).flatten(),
         scores=(totals / (alone + probes.floor + 1e-20).sqrt()).flatten(),

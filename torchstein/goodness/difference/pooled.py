@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import pieces_of
 from torchstein.data.table import Data
 from torchstein.fitting.family import family_fit
 from torchstein.goodness.combination import Scored
+from torchstein.goodness.findings import TWINS
 from torchstein.model import Model, Versions
 from torchstein.models.pairwise.independent import Independent
 from torchstein.models.pairwise.ising import Ising
@@ -42,7 +44,21 @@ def pooled_model(data: Data, generator: Generator) -> tuple[Model, list[Probes]]
     ]
     family = Ising if set(blank.cardinalities) == {2} else Potts
     model = family_fit(family.blank(pilot, edges), pilot, generator)
-    return model, for_samples(portfolio(model, Versions(codes[None], {})), model, pilot)
+    probes = portfolio(model, Versions(codes[None], {}), n_rows=len(data))
+    probes = for_samples(probes, model, pilot)
+    if _follows_one_term(Indicators(model, codes), edges):
+        probes = [family for family in probes if family.name not in ("scale", "row")]
+    return model, probes
+
+
+def _follows_one_term(indicators: Indicators, edges: Tensor) -> bool:
+    """Whether the log-density only repeats one site or pair, whose finding it would displace."""
+    centred = indicators.centred_pilot
+    pairs = terms.on_sites(indicators, edges, rows_per_piece(centred.shape[1]))
+    values = torch.cat([centred, centred[pairs].prod(1)])
+    density = indicators.model.log_density(indicators.pilot[: centred.shape[1]]).float()
+    units = (normalize(v - v.mean(-1, keepdim=True), dim=-1) for v in (values, density))
+    return bool(torch.mv(*units).abs().max() > TWINS)
 
 
 def _filled(codes: Tensor, rows: Tensor, generator: Generator) -> Tensor:
