@@ -89,6 +89,7 @@ X = pd.DataFrame({"a": [0, 1, 1], "b": [1, 0, 1]})
         (X, {"by": "c"}, "no column 'c'"),
         (X, {"by": [0, 1]}, "a label for each of the 3 rows"),
         (np.ones((100, 2)), {"by": np.arange(100)}, "100 labels, more than the limit"),
+        ([X, ts.as_data(X, covariates=[1, 2, 3])], {}, "covariates, for which this test cannot"),
         ([X, X], {"n_resamples": 0}, "n_resamples"),
     ],
 )

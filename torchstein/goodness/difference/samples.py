@@ -67,6 +67,8 @@ def read_samples(given: Any, by: Any, marks: dict[str, Any], paired: bool) -> Sa
                     table, own[key] = _without_column(table, value)
             marks["groups"][k] = own["groups"]
             tables.append(as_data(table).annotate(**own))
+            if tables[-1].covariates:
+                raise ValueError("the rows have covariates, for which this test cannot adjust")
         except ValueError as error:
             raise ValueError(f"in the sample {name!r}, {error}") from None
     tables = _united(names, tables)
