@@ -22,9 +22,9 @@ from torchstein.results.types import LEVEL
 #: An error beyond this many standard deviations is real, and must not widen the draws.
 REAL = 4.0
 #: A probe is left out if the model expects fewer independent events, unless many buckets show some.
-FEWEST_EVENTS, MANY_CARRIERS = 1.5, 8
+FEWEST_EVENTS, MANY_CARRIERS = 0.5, 8
 #: The draws have at least this share of the variance that the model expects.
-LEAST_SPREAD = 0.5
+LEAST_SPREAD = 0.4
 
 
 class Shares(NamedTuple):
