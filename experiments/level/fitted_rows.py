@@ -7,16 +7,18 @@ from functools import partial
 
 import torchstein as ts
 from experiments.level import given_rows as rows
-from experiments.level import study
+from experiments.level import sources, study
 from experiments.level.family import DRAWS, LATTICE
 from experiments.level.given_rows import SMALL, Source
 from torchstein.results.types import Result
+
+SPARSE = sources.random_ising(14, 0.1, 0.1, -1.45, degree=4)
 
 
 def fitted(truth: ts.Model, source: Source, seed: int) -> Result:
     """Fit the true family, and test the fit on its training rows."""
     arguments = source(truth, seed)
-    model = ts.fit(ts.Ising, **arguments, rng=seed)
+    model = ts.fit(type(truth), **arguments, states=truth.states, rng=seed)
     return ts.gof_test(model, **arguments, n_resamples=DRAWS, rng=seed)
 
 
@@ -35,8 +37,28 @@ CASES: dict[str, tuple[ts.Model, Source]] = {
     "counts": (SMALL, rows.counts(1000)),
     "log-normal weights, σ = 1": (SMALL, rows.weights(2000, 1.0)),
     "importance weights": (SMALL, rows.importance(1000, rows.warmer(SMALL))),
+    "100 groups of 2 to 2,000": (SMALL, rows.groups(rows.UNEVEN, 0.5)),
+    "40 groups of 25, 14 sparse sites": (SPARSE, rows.groups([25] * 40, 0.5)),
+    "sticky chain, τ = 10, Potts": (sources.random_potts(5, 3), rows.sticky(2000, 10)),
+    "40 groups of 25, Ordinal": (rows.ORDINAL, rows.groups([25] * 40, 0.5)),
+    **{
+        f"groups of 4 equal rows, {values} values a parameter": (SMALL, rows.groups([4] * n, 1.0))
+        for values, n in [(4, 22), (10, 55), (30, 165), (100, 550)]
+    },
+    **rows.LONG_MEMORY,
 }
+
+
+def chosen_graph(seed: int) -> Result:
+    """The graph that EBIC chose, on the rows that chose it. It nearly always has every true edge."""
+    truth = ts.Ising.lattice((3, 3), coupling=0.25, periodic=False)
+    table = sources.independent(truth, 1000, seed)
+    return ts.gof_test(
+        ts.fit(ts.Ising, table, l1="ebic"), table, refit="graph", n_resamples=DRAWS, rng=seed
+    )
+
 
 if __name__ == "__main__":
     settings = {name: partial(fitted, *case) for name, case in CASES.items()}
-    study.run("fitted-rows", __doc__, settings, trials=300)
+    settings["the graph that EBIC chose"] = partial(chosen_graph)
+    study.run("fitted-rows", __doc__, settings, trials=400)

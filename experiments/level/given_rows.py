@@ -19,6 +19,9 @@ Source = Callable[[Any, int], dict[str, Any]]
 
 LATTICE = ts.Ising.lattice((6, 6), coupling=0.2)
 SMALL = sources.random_ising(10, 0.1, 0.2, -0.1, degree=4)
+COLD = ts.Ising(0.22 * (1 - torch.eye(9)), torch.full((9,), 0.02))
+RARE = ts.Independent(torch.full((6,), -1.6))
+ORDINAL = sources.random_ordinal(5, 4)
 UNEVEN = (2000 / torch.arange(1, 101) ** 1.5).ceil().long()
 
 
@@ -37,6 +40,30 @@ def sticky(n_rows: int, tau: float, missing: float = 0) -> Source:
 def glauber(n_rows: int, share: float) -> Source:
     """Rows of a Glauber chain."""
     return lambda model, seed: {"data": sources.glauber(model, n_rows, share, seed)}
+
+
+def drift(n_rows: int, tau: float, *, by_pairs: bool = False) -> Source:
+    """Rows that follow a hidden state, which drifts."""
+    return lambda model, seed: {
+        "data": sources.driven(model, sources.drifting(n_rows, tau, seed), seed, by_pairs=by_pairs)
+    }
+
+
+def waves(n_rows: int, n_waves: int) -> Source:
+    """Rows that follow a hidden state, which is new in each wave of a survey."""
+    return lambda model, seed: {
+        "data": sources.driven(model, sources.waves(n_rows, n_waves, seed), seed)
+    }
+
+
+def switching(model: ts.Model, seed: int) -> dict[str, Any]:
+    """Rows that change their mode about nine times."""
+    return {"data": sources.switching(model, 3000, 9, seed)}
+
+
+def in_order(model: ts.Model, seed: int) -> dict[str, Any]:
+    """Independent rows, sorted by a column that is not among them."""
+    return {"data": sources.sorted_by_absent(sources.independent(model, 1000, seed), seed)}
 
 
 def groups(sizes: Any, shared: float) -> Source:
@@ -76,6 +103,15 @@ def given(model: ts.Model, source: Source, seed: int) -> Result:
     return ts.gof_test(model, **source(model, seed), n_resamples=199, rng=seed)
 
 
+#: Only the upper limit of the level applies to these.
+LONG_MEMORY: dict[str, tuple[ts.Model, Source]] = {
+    "a hidden state that drifts, τ = 300": (SMALL, drift(3000, 300)),
+    "the same, moving only the pairs": (SMALL, drift(3000, 300, by_pairs=True)),
+    "two modes, about 9 switches": (COLD, switching),
+    "6 survey waves": (SMALL, waves(3000, 6)),
+    "sorted by an absent column": (SMALL, in_order),
+}
+
 CASES: dict[str, tuple[ts.Model, Source]] = {
     "sticky chain, τ = 2, 300 rows": (LATTICE, sticky(300, 2)),
     **{f"sticky chain, τ = {tau}, 5,000 rows": (LATTICE, sticky(5000, tau)) for tau in (2, 10, 50)},
@@ -98,6 +134,9 @@ CASES: dict[str, tuple[ts.Model, Source]] = {
     "log-normal weights, σ = 1": (LATTICE, weights(1000, 1.0)),
     "log-normal weights, σ = 1, 2.8% ones": (SPARSE, weights(500, 1.0)),
     "importance weights": (LATTICE, importance(1000, warmer(LATTICE))),
+    "20 groups that each repeat a sparse row": (RARE, groups([50] * 20, 1.0)),
+    "40 groups of 25, Ordinal": (ORDINAL, groups([25] * 40, 0.5)),
+    **LONG_MEMORY,
 }
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ EFFECTIVE_ROWS = 200
 def wrong(coupling: float = 0.2, field: float = 0.0, edge: float = 0.0) -> ts.Ising:
     """The lattice at another temperature, or with one more field or edge."""
     lattice = ts.Ising.lattice((6, 6), coupling=coupling).requires_grad_(False)
-    couplings, fields = lattice.couplings, lattice.fields
+    couplings, fields = lattice.couplings.detach().clone(), lattice.fields
     couplings[0, 21] = couplings[21, 0] = edge
     fields[7] = field
     return ts.Ising(couplings, fields)

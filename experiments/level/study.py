@@ -32,7 +32,7 @@ def options(description: str | None, trials: int) -> argparse.Namespace:
 def run(name: str, description: str | None, settings: Mapping[str, Trial], trials: int) -> None:
     """Print each setting's rejection rates, and draw them unless only some settings were run."""
     chosen = options(description, trials)
-    print("| Setting | Trials | Rejected at 0.05 | At 0.2 | Undecided | Effective rows | CPU s |")
+    print("| Setting | Trials | Rejected at 0.05 | At 0.2 | Undecided | Worth | CPU s |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     counts = {}
     for number, (setting, trial) in enumerate(settings.items()):

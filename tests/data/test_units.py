@@ -51,3 +51,9 @@ def test_the_graph_of_ebic_does_not_depend_on_an_order_that_only_moves_the_means
     orders = (rows, sources.sorted_by_absent(rows, 0))
     first, second = (ts.fit(ts.Ising, x, l1="ebic").weights != 0 for x in orders)
     assert torch.equal(first, second)
+
+
+def test_ebic_says_when_it_counts_fewer_rows():
+    with pytest.warns(RuntimeWarning, match="EBIC counts"):
+        fitted = ts.fit(ts.Ising, sources.sticky(MODEL, 2000, 5, 0), l1="ebic")
+    assert fitted.recipe.report["effective_rows"] == pytest.approx(400, rel=0.3)

@@ -72,3 +72,18 @@ def test_a_planted_fault_is_caught(monkeypatch):
     assert np.mean(found <= 0.05) < 0.15
     with pytest.raises(AssertionError, match="rejected at"):
         assert_level(found, levels=(0.05,))
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_slow_signals_do_not_get_true_models_rejected(refit):
+    drifts = [
+        given_rows.drift(1500, 150),
+        given_rows.drift(1500, 150, by_pairs=True),
+        given_rows.waves(1500, 8),
+    ]
+    results = [
+        ts.gof_test(ISING, **drifts[seed % 3](ISING, seed), refit=refit, n_resamples=99, rng=seed)
+        for seed in range(120)
+    ]
+    assert_level([result.pvalue for result in results], levels=(0.05,), uniform=False)
+    assert np.mean([result.decided for result in results]) > 0.95

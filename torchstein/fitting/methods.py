@@ -1,5 +1,6 @@
 """The fitting methods that every model has. Each fits in place, and returns a report."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -156,9 +157,21 @@ def _minimise(
             return problem.solve(loss, l1, rough=rough)
         if not afresh:
             return problem.solve(loss, problem.barring_zeros(flatten(model)), rough=rough)
-        return problem.choose_graph(loss, gamma, max(Units.of(data).worth, 2))
+        return problem.choose_graph(loss, gamma, _rows_for_ebic(data, warn=not rough))
 
     def improve(codes: Tensor, afresh: bool) -> None:
         solve(replace(data, codes=codes), afresh, True)
 
     return solve(Completions(model, data, generator).settle(improve), True, False)
+
+
+def _rows_for_ebic(data: Data, warn: bool) -> float:
+    units = Units.of(data)
+    if warn and units.serial and units.worth < effective_size(len(data), data.weights):
+        warnings.warn(
+            f"the rows depend on their neighbours, so EBIC counts {units.worth:,.0f} of the "
+            f"{len(data):,}, and keeps fewer edges; if they were only sorted, pass independent=True",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return max(units.worth, 2)

@@ -124,7 +124,7 @@ def _score(
         # A probe's own squares are noisy, and would turn the skew of thousands into a bias.
         return (expected + floor).maximum(own / (1 + 5 * (2 / len(fractions)) ** 0.5))
 
-    slow = memory.slow_part(spread, variance(squares))
+    slow, known = memory.slow_part(spread, variance(squares))
     error = (variance(squares) + slow.square().sum(1)).sqrt()
     parts = spread + total.clamp(-REAL * error, REAL * error)[:, None] * fractions
     own = parts.square().sum(1)
@@ -134,7 +134,7 @@ def _score(
     )
     scale = carried * variance(own).rsqrt()
     columns, standardised = torch.cat([parts, slow], 1) * scale[:, None], total * scale
-    columns, standardised = memory.discounted(columns, standardised, slow * scale[:, None])
+    columns, standardised = memory.discounted(columns, standardised, known * scale[:, None])
     # Where the expected events never came, the shares are too alike to show how the total varies.
     lacking = (LEAST_SPREAD * expected - own).relu().sqrt() * scale
     step, beyond, tiles = rows_per_piece(16 * len(multipliers)), threshold(len(total)), []

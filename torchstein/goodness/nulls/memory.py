@@ -19,8 +19,10 @@ ALIKE, FEWEST_BLOCKS = 0.15, 12
 #: Slow signals lie among this many of the slowest cosines, and stand out by this many errors.
 N_SLOW, STANDING_OUT = 8, 3.0
 MOST_SIGNALS = 3
+#: The direction of a signal is known where this share of what shows along it is not chance.
+KNOWN = 0.8
 #: A slow signal has more of its power in the mean, where it cannot be seen, than in those cosines.
-UNSEEN = 2.0
+UNSEEN = 3.0
 #: The size of a slow signal is known only as well as a variance from this many values.
 FREEDOM = 4
 
@@ -88,14 +90,18 @@ class Memory:
         """Centred shares of the longer blocks, as widely spread as if those were independent."""
         return self.merged(spread) * math.sqrt((1 + self.alike) / (1 - self.alike))
 
-    def slow_part(self, spread: Tensor, variances: Tensor) -> Tensor:
-        """(probes, signals): how far each signal moves each total, beyond chance."""
+    def slow_part(self, spread: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+        """(probes, signals): how far each signal moves each total, beyond chance.
+
+        The second tensor is the same, but for the signals whose direction is not known.
+        """
         along = spread @ self.signals.T
         shown, usual = (1 / variances) @ along.square(), (spread.square().sum(1) / variances).sum()
         # Less their own part, the shares give the level of chance.
         chance = (usual - shown.sum()) / max(1, spread.shape[1] - 1 - len(shown))
         beyond = (1 - chance / shown.clamp(min=1e-20)).relu()
-        return along * (beyond * self.gains * (1 - self.alike) / (1 + self.alike)).sqrt()
+        slow = along * (beyond * self.gains * (1 - self.alike) / (1 + self.alike)).sqrt()
+        return slow, slow * (beyond > KNOWN)
 
     def discounted(self, columns: Tensor, totals: Tensor, slow: Tensor) -> tuple[Tensor, Tensor]:
         """The draws' columns and the data's totals, shrunk along the slow signals' directions.
@@ -139,12 +145,18 @@ def _slow_signals(grams: Tensor, widening: float) -> tuple[Tensor, Tensor]:
     scores = (values[:, 0, -2:] / widening - values[:, 1:, -1].mean(1, keepdim=True)) / error[
         :, None
     ]
-    signals = grams.new_zeros(0, width)
-    for place in scores.flatten().argsort(descending=True)[: int((scores > STANDING_OUT).sum())]:
-        signal = vectors[place // 2, 0, :, place % 2 - 2]
+    ranked = scores.flatten().argsort(descending=True)[: int((scores > STANDING_OUT).sum())]
+    # The rows' own leading components show a signal whole, with its sudden changes.
+    leading = torch.linalg.eigh(grams[0]).eigenvectors.flip(1).T[:2]
+    candidates = [u for u in leading if (u[1:] * u[:-1]).sum() > 2 / math.sqrt(n_blocks)]
+    candidates += [vectors[place // 2, 0, :, place % 2 - 2] @ bands[0] for place in ranked]
+    signals = grams.new_zeros(0, n_blocks)
+    for signal in candidates:
         signal = signal - signals.T @ (signals @ signal)
         if signal.square().sum() > 0.5 and len(signals) < MOST_SIGNALS:
             signals = torch.cat([signals, (signal / signal.norm())[None]])
     # A signal spread evenly over k cosines has 1 / k of its square in each, and so in the mean.
-    n_cosines = (2 * signals.square() @ orders[:width] - 1).clamp(min=2)
-    return signals @ bands[0], UNSEEN * n_blocks / n_cosines
+    slowest = (signals @ bands[0].T).square()
+    share = slowest.sum(1).clamp(min=1e-9)
+    n_cosines = (2 * slowest @ orders[:width] / share - 1).clamp(min=2)
+    return signals, UNSEEN * n_blocks * share / n_cosines
