@@ -50,7 +50,7 @@ CASES: dict[str, tuple[ts.Model, Source]] = {
 
 
 def chosen_graph(seed: int) -> Result:
-    """The graph that EBIC chose, on the rows that chose it. It nearly always has every true edge."""
+    """The graph that EBIC chose, on the rows that chose it. It seldom lacks a true edge."""
     truth = ts.Ising.lattice((3, 3), coupling=0.25, periodic=False)
     table = sources.independent(truth, 1000, seed)
     return ts.gof_test(

@@ -4,9 +4,14 @@ python -m experiments.level.kept_power
 """
 
 from collections.abc import Iterable
+from typing import Any
+
+import torch
 
 import torchstein as ts
-from experiments.level import sources, study
+from experiments.level import given_rows, sources, study
+from experiments.level.family import DRAWS
+from experiments.level.given_rows import SMALL
 from torchstein.results.types import LEVEL, Result
 
 MODEL = ts.Ising.lattice((6, 6), coupling=0.2)
@@ -35,10 +40,48 @@ def power(results: Iterable[Result]) -> float:
     return sum(rejected) / len(rejected)
 
 
+def family_power(seeds: range) -> None:
+    """Print the family test's power on two planted triples, for sources that are worth alike."""
+    odd = 0.2 * torch.tensor([[[-1.0, 1], [1, -1]], [[1, -1], [-1, 1]]])
+    tables = [
+        (tuple(scope), table.float())
+        for scopes, batch in SMALL.log_factors()
+        for scope, table in zip(scopes.tolist(), batch.detach(), strict=True)
+    ]
+    truth = ts.FactorGraph([2] * 10, [*tables, ((0, 3, 7), odd), ((1, 4, 8), odd)], states=(-1, 1))
+
+    def beside_slow(model: ts.Model, seed: int) -> dict[str, Any]:
+        slow = sources.sticky(SMALL, 500, 40, seed + 1)[:, :1]
+        return {"data": torch.cat([sources.independent(model, 500, seed), slow], 1)}
+
+    def beside_coin(model: ts.Model, seed: int) -> dict[str, Any]:
+        coin = sources.independent(SMALL, 500, seed + 1)[:, :1]
+        return {"data": torch.cat([sources.independent(model, 500, seed), coin], 1)}
+
+    settings = {
+        "385 independent rows": given_rows.missing(385, 0),
+        "500 independent rows": given_rows.missing(500, 0),
+        "a chain worth 500, τ = 2": given_rows.sticky(1000, 2),
+        "a chain worth 500, τ = 10": given_rows.sticky(5000, 10),
+        "groups worth 500, 74 of 50 rows": given_rows.groups([50] * 74, 0.36),
+        "500 independent rows, and an unrelated column": beside_coin,
+        "the same, with that column slow (τ = 40)": beside_slow,
+    }
+    print("| Rows | Power | Route |\n|---|--:|---|")
+    for name, source in settings.items():
+        tables = [source(truth, seed) for seed in seeds]
+        results = [
+            ts.gof_test(ts.fit(ts.Ising, **rows), **rows, n_resamples=DRAWS, rng=seed)
+            for seed, rows in enumerate(tables)
+        ]
+        print(f"| {name} | {power(results):.0%} | {results[0].route} |", flush=True)
+
+
 def main() -> None:
     """Print the power on independent rows, and on sticky chains that are worth as many."""
     seeds = range(study.options(__doc__, trials=200).trials)
-    print("| The data differ by | Declared independent | Default | τ = 2 | τ = 10 | τ = 50 |")
+    family_power(seeds)
+    print("\n| The data differ by | Declared independent | Default | τ = 2 | τ = 10 | τ = 50 |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, truth in TRUTHS.items():
         cells = []

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import torchstein as ts
 from torchstein.data.units import Units
-from torchstein.goodness.nulls.picks import compiled_draws, general_draws
+from torchstein.goodness.combination import norms
+from torchstein.goodness.nulls.picks import compiled_draws, general_draws, signed_norms
 from torchstein.goodness.tails import parities
 from torchstein.goodness.tally import Tally
 from torchstein.model import Versions
@@ -119,3 +120,12 @@ def test_merged_tallies_equal_one_that_saw_all_rows(device):
     assert first.n_rows == 300
     torch.testing.assert_close(first.sums, whole.sums)
     assert math.isclose(first.sums["site"][..., 0].sum(), codes.sum())
+
+
+def test_signs_taken_four_at_a_time_give_the_norms_of_the_product(device):
+    generator = seeded(0, device)
+    parts = torch.randn(70, 13, generator=generator, device=device) / 3
+    signs = torch.randn(50, 13, generator=generator, device=device).sign()
+    torch.testing.assert_close(
+        signed_norms(parts, signs, 1.0), norms(signs @ parts.T, 1.0), rtol=1e-4, atol=1e-4
+    )

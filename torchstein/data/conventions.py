@@ -69,7 +69,16 @@ def refuse_unclear(data: Data, keep: Any, ticks: bool | None) -> None:
             f"as surveys mark a missing one. If so, give missing={codes} to ts.read or "
             f"ts.as_data; if they are answers, give keep={codes}"
         )
-    if ticks is None and (boxes := _tick_boxes(data)):
+    if ticks is None:
+        refuse_tick_boxes(data)
+
+
+def refuse_tick_boxes(data: Data) -> None:
+    """Refuse columns that show only blanks and their last state, even if a model has another."""
+    lowest = data.codes.where(data.codes >= 0, data.codes.max()).amin(0).tolist()
+    pairs = zip(data.states, lowest, strict=True)
+    shown = tuple(kind[1:] if len(kind) == 2 and code == 1 else kind for kind, code in pairs)
+    if boxes := _tick_boxes(replace(data, states=shown)):
         raise ValueError(
             f"the columns {show([data.names[site] for site in boxes])} never show a second value, "
             "only one value and blanks, as tick boxes do. Give ticks=True to ts.read or "

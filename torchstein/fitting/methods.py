@@ -170,7 +170,7 @@ def _rows_for_ebic(data: Data, warn: bool) -> float:
     if warn and units.serial and units.worth < effective_size(len(data), data.weights):
         warnings.warn(
             f"the rows depend on their neighbours, so EBIC counts {units.worth:,.0f} of the "
-            f"{len(data):,}, and keeps fewer edges; if they were only sorted, pass independent=True",
+            f"{len(data):,}, and keeps fewer edges. If only sorted, pass independent=True",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -15,6 +15,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein.goodness.combination import Scored, combine, join_norms, norms, pvalue, threshold
 from torchstein.goodness.draws import NOTHING_LEFT
 from torchstein.goodness.nulls.memory import Memory
+from torchstein.goodness.nulls.picks import signed_norms
 from torchstein.goodness.patterns import top_eigenvalues
 from torchstein.probes.base import Probes
 from torchstein.results.types import LEVEL
@@ -128,7 +129,7 @@ def _score(
     error = (variance(squares) + slow.square().sum(1)).sqrt()
     parts = spread + total.clamp(-REAL * error, REAL * error)[:, None] * fractions
     own = parts.square().sum(1)
-    carriers = own.square() / (parts**4).sum(1).clamp(min=1e-30)
+    carriers = own.square() / parts.square().square_().sum(1).clamp(min=1e-30)
     carried = (expected >= 4 * FEWEST_EVENTS * floor) | (
         (carriers >= MANY_CARRIERS) & (own > 2 * expected)
     )
@@ -137,13 +138,17 @@ def _score(
     columns, standardised = memory.discounted(columns, standardised, known * scale[:, None])
     # Where the expected events never came, the shares are too alike to show how the total varies.
     lacking = (LEAST_SPREAD * expected - own).relu().sqrt() * scale
-    step, beyond, tiles = rows_per_piece(16 * len(multipliers)), threshold(len(total)), []
+    beyond, n_signs = threshold(len(total)), len(fractions)
     places, whole = family.probes.matrix_places(), []
-    for tile, lack in zip(columns.split(step), lacking.split(step), strict=True):
-        draws = multipliers @ tile.T
-        if len(few := lack.nonzero()[:, 0]):
+    special = (lacking > 0) | columns[:, n_signs:].any(1) | (places is not None)
+    tiles = []
+    if len(usual := columns[~special, :n_signs]):
+        tiles.append(signed_norms(usual, multipliers[:, :n_signs], beyond))
+    for tile in filter(len, special.nonzero()[:, 0].split(rows_per_piece(16 * len(multipliers)))):
+        draws = multipliers @ columns[tile].T
+        if len(few := lacking[tile].nonzero()[:, 0]):
             noise = torch.randn(len(draws), len(few), generator=generator, device=draws.device)
-            draws.index_add_(1, few, noise * lack[few])
+            draws.index_add_(1, few, noise * lacking[tile[few]])
         tiles.append(norms(draws, beyond))
         whole += [] if places is None else [draws]
     eigenvalues = None

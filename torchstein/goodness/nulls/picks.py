@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
@@ -27,6 +28,17 @@ def picked_norms(
 ) -> tuple[Tensor, Tensor]:
     """``general_draws``, by the fastest way on the device of ``sums``."""
     return (compiled_draws if _compiled.serves(sums) else general_draws)(sums, floor, slots, beyond)
+
+
+def signed_norms(parts: Tensor, signs: Tensor, beyond: float) -> Tensor:
+    """The norms of ``signs @ parts.T``. The signs of four parts are a bucket's versions."""
+    bits, spare = 2 ** torch.arange(4, device=parts.device), -parts.shape[1] % 4
+    patterns = 1 - 2 * (torch.arange(16, device=parts.device) & bits[:, None]).bool().to(parts)
+    sums = pad(parts, (0, spare)).view(len(parts), -1, 4) @ patterns
+    picks = (pad(signs < 0, (0, spare)).view(len(signs), -1, 4) * bits).sum(2)
+    slots = picks + 16 * torch.arange(picks.shape[1], device=parts.device)
+    # The draws are divided by the root of the parts' squares plus a floor, which makes that 1.
+    return picked_norms(sums, 1 - parts.square().sum(1), slots, beyond)[0]
 
 
 def general_draws(

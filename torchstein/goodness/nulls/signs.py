@@ -7,7 +7,7 @@ model however the rows depend on each other.
 from dataclasses import replace
 
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls.flips import Shares, flip_signs
@@ -21,13 +21,23 @@ def draw(plan: Plan, generator: Generator) -> Draws:
     filled = tally.sizes.nonzero()[:, 0]
     evening = rows.units.evening(tally.sizes[filled])
     sizes, families, means = tally.sizes[filled] * evening, [], {}
+    n_copies = tally.n_versions - 1
+    contrasts = _contrasts(n_copies)
     for probes in (family for family in tally.probes if not family.skewed):
         sums = tally.sums[probes.name]
         sums = sums if len(filled) == tally.n_buckets else sums[:, filled]
-        own, copies, n_copies = sums[..., 0], sums[..., 1:], tally.n_versions - 1
-        centres, weights = copies.mean(2), evening.to(sums.dtype)
-        scatter = (copies - centres[..., None]).square_().sum(2) @ weights.square()
-        alone = scatter * (n_copies + 1) / (n_copies * (n_copies - 1))
+        # One product is far faster than reductions along so short an axis.
+        turned, weights = (
+            (contrasts.to(sums) @ sums.flatten(0, 1).T).view(-1, *sums.shape[:2]),
+            evening.to(sums.dtype),
+        )
+        own, centres = sums[..., 0], turned[0]
+        alone = (
+            turned[1:].square().sum(0)
+            @ weights.square()
+            * (n_copies + 1)
+            / (n_copies * (n_copies - 1))
+        )
         families.append(
             Shares(probes, ((own - centres) * weights).float(), alone.float(), probes.floor)
         )
@@ -48,3 +58,10 @@ def draw(plan: Plan, generator: Generator) -> Draws:
         for observed, expected in [means[family.probes.name]]
     ]
     return Draws(plan.model, rows, statistics, scored, obstacle)
+
+
+def _contrasts(n_copies: int) -> Tensor:
+    """(copies, versions): the copies' mean, and orthonormal differences among them."""
+    basis = torch.linalg.qr(torch.ones(n_copies, n_copies, dtype=torch.float64).tril()).Q.T
+    basis[0] = 1 / n_copies
+    return torch.nn.functional.pad(basis, (1, 0))
