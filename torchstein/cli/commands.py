@@ -80,6 +80,9 @@ def goodness(
         bool | None,
         typer.Option(help="Test the family, or this very model. By default its recipe decides."),
     ] = None,
+    own_graph: Annotated[
+        bool, typer.Option("--own-graph", help="Test the family on only the edges that the fit kept.")
+    ] = False,
     n_resamples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Bootstrap draws.")
     ] = None,
@@ -104,11 +107,14 @@ def goodness(
         raise ValueError(f"--holdout must lie between 0 and 1, not {holdout:g}")
     if holdout is not None and refit:
         raise ValueError("--holdout tests one fit, and --refit the family; give one of them")
+    if own_graph and (refit is False or holdout is not None):
+        raise ValueError("--own-graph tests a family, so it cannot go with --no-refit or --holdout")
     work.check_families([family] if family is not None else [])
     check_files([data, model, fitting.graph, fitting.attributes], report)
     seed, command = _repeatable(seed)
     rows = work.read(data, reading, device, independent)
-    options: dict[str, Any] = {"refit": refit, "n_resamples": n_resamples, "statistic": statistic}
+    options: dict[str, Any] = {"n_resamples": n_resamples, "statistic": statistic}
+    options["refit"] = "graph" if own_graph else refit
     with work.offering_holdout():
         if model:
             result = ts.gof_test(ts.load(model).to(device), rows, rng=seed, **options)

@@ -117,7 +117,7 @@ def choose_question(
         notes += (
             f"These rows chose a graph of {int(graph[1].sum()):,} edges, by a lasso or the like, "
             "but the family allows every edge that the fit was allowed. To ask whether that graph "
-            "misses an edge, pass refit='graph'.",
+            "misses an edge, pass refit='graph' (--own-graph on the command line).",
         )
     return Question(model, True, notes=notes)
 
