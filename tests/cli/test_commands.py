@@ -222,3 +222,9 @@ def test_an_output_is_checked_before_anything_is_read(run, monkeypatch, command,
         monkeypatch.setattr(ts, name, lambda *_, **__: pytest.fail("the work began"))
     assert "cannot write" in run.error(*command.split(), output)
     assert Path("lsat.csv").read_bytes() == before
+
+
+def test_the_graph_that_a_lasso_kept_can_be_tested(run):
+    words = ("test", "lsat.csv", "--fit", "ising", "--l1", 0.05, "--own-graph", "--seed", 0)
+    assert "of 10 edges" in run.json(*words)["hypothesis"]
+    assert "--own-graph" in run.error(*words, "--no-refit")

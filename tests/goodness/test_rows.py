@@ -172,3 +172,11 @@ def test_rare_events_that_come_in_clumps_keep_the_level():
     results = [ts.gof_test(model, x[groups], groups=groups, n_resamples=99, rng=0) for x in sets]
     assert_level([result.pvalue for result in results], uniform=False)
     assert (results[0].rows_used, results[0].effective_rows) == (6000, pytest.approx(400, rel=0.3))
+
+
+def test_tick_boxes_are_not_taken_for_rows_of_ones():
+    ticked = (sources.independent(MODEL, 300, 0) > 0).float()
+    table = ticked.where(ticked > 0, torch.nan)
+    with pytest.raises(ValueError, match="ticks=True"):
+        ts.gof_test(MODEL, table)
+    assert ts.gof_test(MODEL, ts.as_data(table, ticks=True), rng=0).pvalue > 0.01

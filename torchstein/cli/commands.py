@@ -81,7 +81,8 @@ def goodness(
         typer.Option(help="Test the family, or this very model. By default its recipe decides."),
     ] = None,
     own_graph: Annotated[
-        bool, typer.Option("--own-graph", help="Test the family on only the edges that the fit kept.")
+        bool,
+        typer.Option("--own-graph", help="Test the family on only the edges that the fit kept."),
     ] = False,
     n_resamples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Bootstrap draws.")

@@ -13,6 +13,7 @@ from torch import Generator
 from torchstein._support.progress import progress
 from torchstein._support.randomness import draw_seed, make_generator
 from torchstein.data.batches import annotated, hold, is_stream, read_batches
+from torchstein.data.conventions import refuse_tick_boxes
 from torchstein.data.fingerprints import row_fingerprint
 from torchstein.data.table import Data, joined
 from torchstein.fitting.overlap import overlaps_training
@@ -37,7 +38,10 @@ def read(
     # A mapped array's size is known, so one that is too large is refused before it is read.
     in_one = not is_stream(model, source) or (needs_table and isinstance(source, np.memmap))
     if in_one and ranks.size == 1:
-        return _table(model, model.encode(source), marks, options), generator
+        table = model.encode(source)
+        if table.n_missing and model.tabular() and not isinstance(source, Data):
+            refuse_tick_boxes(table)
+        return _table(model, table, marks, options), generator
     if in_one:
         source = iter([model.encode(source)] if source is not None and len(source) else [])
     batches = annotated(
