@@ -84,7 +84,8 @@ class TestTest:
             raise ts.MixingError("stuck")
 
         monkeypatch.setattr("torchstein.sampling.entry.Sampler.draw", stuck)
-        assert "--holdout" in run.error("test", "lsat.csv", "--fit", "ising")
+        words = ("test", "lsat.csv", "--fit", "ising", "--statistic", "kdsd")
+        assert "--holdout" in run.error(*words)
 
 
 class TestFit:

@@ -178,3 +178,14 @@ def test_the_graph_that_a_lasso_chose_can_be_tested():
     missed = ts.gof_test(too_sparse, rows, refit="graph", rng=0)
     pair = next(finding.sites for finding in missed.findings if finding.kind == "pair")
     assert (too_sparse.couplings[pair] == 0, truth.couplings[pair] > 0) == (True, True)
+
+
+def test_the_jackknife_takes_over_where_chains_do_not_mix(monkeypatch):
+    def stuck(*_):
+        raise ts.MixingError("stuck")
+
+    rows = ts.exact.sample(TRIPLE, 250, rng=0)
+    assert ts.gof_test(ISING, rows, refit=True, n_resamples=19, rng=0).route == "simulation"
+    monkeypatch.setattr("torchstein.sampling.entry.Sampler.draw", stuck)
+    result = ts.gof_test(ISING, rows, refit=True, rng=0)
+    assert (result.route, result.findings[0].sites) == ("jackknife", (0, 2, 5))

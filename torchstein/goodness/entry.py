@@ -16,7 +16,7 @@ from torchstein.goodness.cost import TooSlowError
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls import evidence, jackknife, signs, simulation, versions
 from torchstein.goodness.options import Options
-from torchstein.goodness.plan import Plan, make_plan
+from torchstein.goodness.plan import Plan, make_plan, without_chains
 from torchstein.goodness.question import Question, choose_question
 from torchstein.goodness.reading import read
 from torchstein.goodness.rows import Rows
@@ -148,7 +148,12 @@ def judge(
 def _answer(plan: Plan, generator: Generator) -> Result:
     # Sign flips still give the size of the misfit, which a training loop can follow.
     skipped = plan.obstacle and plan.route != "signs"
-    draws = Draws(plan.model, plan.rows) if skipped else NULLS[plan.route](plan, generator)
+    try:
+        draws = Draws(plan.model, plan.rows) if skipped else NULLS[plan.route](plan, generator)
+    except MixingError:
+        if plan.route != "simulation" or not (other := without_chains(plan)):
+            raise
+        return _answer(other, generator)
     return conclude(plan, draws, generator)
 
 

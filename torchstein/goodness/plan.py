@@ -131,7 +131,19 @@ def make_plan(
 def check_family_cost(model: Model, data: Data, n_resamples: int | None = None) -> None:
     """Raise ``TooSlowError`` where the family test would take hours. The model may be unfitted."""
     rows, options = Rows.of(model, model.encode(data), None), Options(True, n_resamples)
-    make_plan(Question(model, family=True), rows, options, Generator(model.device))
+    if make_plan(Question(model, family=True), rows, options, Generator(model.device)).obstacle:
+        # A long fit is not worth the news that its test cannot decide.
+        cost.fits_within_reach(
+            model, len(data), n_resamples, asked=True, insisted=bool(n_resamples)
+        )
+
+
+def without_chains(plan: Plan) -> Plan | None:
+    """The plan for a family whose fit's chains do not mix, if there is one."""
+    own_code = plan.options.statistic or plan.question.refit
+    if own_code or has_own_way(plan.model) or len(plan.rows.data) < N_BUCKETS:
+        return None
+    return replace(plan, route="jackknife", n_draws=plan.options.n_draws)
 
 
 def _for_family(plan: Plan, asked: bool) -> Plan:
