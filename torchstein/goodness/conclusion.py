@@ -44,8 +44,10 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
     found, caveat = bounded[:1] if plan.refuted else [], None
     if rejected and not plan.refuted:
         found, caveat = _explained(plan, draws, bounded, crossed, generator)
-    if found and tally and tally.evidence.ndim:
-        found[0] = _with_cause(found[0], model.likely_cause(tally.evidence, found[0].score))
+    if rejected and tally and tally.evidence.ndim:
+        cause = model.likely_cause(tally.evidence, found[0].score if found else 0.0)
+        found[:1] = [_with_cause(finding, cause) for finding in found[:1]]
+        caveat = f"The likely cause is {cause}." if cause and not found else caveat
     names = rows.data.names if model.tabular() and not are_named(model.names) else model.names
     site_scores, pair_scores = score_maps(model, scored)
     size, error = effect_size(tally) if tally else (None, None)

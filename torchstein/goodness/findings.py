@@ -27,6 +27,7 @@ DENSE_SCORES = 2048
 
 def findings(scored: Sequence[Scored], n_rows: float) -> list[Finding]:
     """The significant probes, strongest first, without the echoes of stronger ones."""
+    scored = [family for family in scored if any(family.probes.weights[:3])]
     largest = [family.norms[:, 2].double().cpu().numpy() for family in scored]
     weights = [math.log(sum(family.probes.weights[:3])) for family in scored]
     search = np.max([w + surprise(top, top) for w, top in zip(weights, largest, strict=True)], 0)

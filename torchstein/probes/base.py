@@ -23,7 +23,8 @@ class Weights(NamedTuple):
         many: Many small errors, by the sum of squares.
         some: A few errors, by the sum of squares beyond a threshold.
         one: One large error, by the largest probe.
-        shared: A cause that many sites share, by the top eigenvalue of the probes as a matrix.
+        shared: A cause that many sites share, by the top eigenvalue of the probes as a matrix,
+            or by their ``mixture``.
     """
 
     many: float = 0.0
@@ -136,6 +137,10 @@ class Probes(ABC):
 
     def matrix_places(self) -> Tensor | None:
         """(probes, 2) rows and columns, for a family whose top eigenvalue is to be taken."""
+        return None
+
+    def mixture(self, sums: Tensor, slots: Tensor) -> Tensor | None:
+        """For log-likelihood ratios, the log of their sum in each draw, which picks ``slots``."""
         return None
 
     def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:

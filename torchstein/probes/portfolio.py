@@ -11,6 +11,7 @@ from torchstein.probes.covariates import covariate_probes
 from torchstein.probes.indicators import Indicators
 from torchstein.probes.pooled import Distances, Pooled
 from torchstein.probes.products import Products
+from torchstein.probes.ratios import RATIO, Ratios
 from torchstein.probes.whole_row import (
     Counts,
     CountShape,
@@ -41,6 +42,8 @@ WEIGHTS = {
     "quadruple": Weights(many=0.3, one=0.4),
     "interaction": Weights(one=0.1),
     "summary": Weights(many=0.25, one=0.25),
+    # As much as all the other summaries of a language model.
+    RATIO: Weights(shared=4),
 }
 
 #: The families that hold some of another's probes, those near in the model's graph.
@@ -63,8 +66,9 @@ def portfolio(
     """
     depth = max(1, PILOT_VERSIONS // len(pilot.codes))
     probes: list[Probes] = [
-        Summaries(WEIGHTS["summary"], model, kind, values[:, :depth].flatten(0, 1))
+        family(WEIGHTS[name], model, kind, values[:, :depth].flatten(0, 1))
         for kind, values in pilot.summaries.items()
+        for family, name in [(Ratios, RATIO) if kind == RATIO else (Summaries, "summary")]
     ]
     if not model.tabular():
         return probes

@@ -99,6 +99,18 @@ def test_a_misfit_that_no_decoder_explains_gets_no_cause():
     assert (found.description, found.direction) == ("the count of 7", 1)
 
 
+def test_a_tail_that_is_never_seen_counts_in_full():
+    # The model keeps 30 tokens in 50 of 64 states with chance (50 / 64)³⁰ = 0.0006.
+    logits = torch.linspace(0.01, 0, 64)
+    model, cut = (
+        ts.Autoregressive(lambda codes: logits.expand(*codes.shape, 64), 15, 64, top_k=k)
+        for k in (None, 50)
+    )
+    results = [ts.gof_test(model, ts.sample(cut, 2, rng=k), rng=k) for k in range(20)]
+    assert sum(result.pvalue <= 0.05 for result in results) >= 18
+    assert sum("a tail cut near" in " ".join(str(result).split()) for result in results) >= 15
+
+
 def test_one_long_sequence_is_enough():
     row = ts.sample(chain(6, 400, temperature=0.6), 1, rng=0)[0]
     assert ts.gof_test(chain(6, 400), row, rng=0).pvalue <= 0.01

@@ -1,5 +1,6 @@
 """What is measured on every token of a sequence, and on fresh draws after the same prefix."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchstein.models.language.probes import Vocabulary
+from torchstein.probes.ratios import RATIO
 
 _TAILS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _RANKS = (1, 5, 10, 20, 50, 100, 1000)
@@ -15,6 +17,11 @@ _RANKS = (1, 5, 10, 20, 50, 100, 1000)
 _STRETCHES = (0, 1, 4, 16, 64, 256)
 _RECENT = 8
 _MOST_LAGS = 32
+#: Other decoders, whose likelihood ratios are probes. They add a multiple of a token's
+#: log-probability to its logit, or an amount if it is a repeat, or if it lies beyond a cut.
+_SHARPENINGS = (-0.3, -0.12, -0.05, -0.02, 0.02, 0.05, 0.12, 0.3)
+_PENALTIES = (-3.0, -1.0, -0.3, 0.5)
+_CUT = -10.0
 #: The most probes of a kind that counts each of some tokens, or each in some context.
 _MOST_COUNTS = 512
 
@@ -115,6 +122,8 @@ class SequenceProbes:
             ],
             "token": [f"the count of {labels[token]}" for token in counted.tolist()],
         }
+        others = len(_SHARPENINGS) + len(_PENALTIES) + len(_TAILS) + len(self.ranks)
+        self.names[RATIO] = ["the log-likelihood ratio of another decoder"] * others
         if size**2 <= _MOST_COUNTS:
             self.names["transition"] = [
                 f"the count of {second} after {first}" for first in labels for second in labels
@@ -145,6 +154,10 @@ class SequenceProbes:
             "rank": at.ranks[..., None] >= at.ranks.new_tensor(self.ranks),
             "repetition": torch.cat(repeats, 2),
         } | (self.vocabulary.measure(tokens) if self.vocabulary else {})
+        smooth = own * own.new_tensor(_SHARPENINGS), repeats[0] * own.new_tensor(_PENALTIES)
+        tilts = torch.cat([*smooth, _CUT * values["tail"], _CUT * values["rank"]], 2)
+        # A token's versions stand in for its law, and all of them alike.
+        values[RATIO] = tilts.log_softmax(1) + math.log(tokens.shape[1])
         for kind in values.keys() & sums.keys():
             sums[kind].index_add_(0, at.rows, values[kind].to(sums[kind].dtype))
         # In these kinds a token adds to one probe at most, and to none at a negative index.

@@ -18,7 +18,7 @@ from torchstein.models.language.sequence_probes import Past, SequenceProbes, Tok
 from torchstein.models.language.sequences import DRAWN, SPELT, Roles
 
 #: About the working numbers of one version of a token, and of a token's causes.
-_CELLS_PER_VERSION, _CELLS_OF_CAUSES = 64, 4096
+_CELLS_PER_VERSION, _CELLS_OF_CAUSES = 128, 4096
 #: About how many parts ``steps`` gives.
 _PARTS = 1024
 
