@@ -11,7 +11,7 @@ import torchstein
 from torchstein._support.wording import printable
 from torchstein.comparison import Comparison
 from torchstein.files.atomic import atomic_write
-from torchstein.results import pages, plots, verdict
+from torchstein.results import methods, pages, plots, sizes, verdict
 from torchstein.results.types import LEVEL, Result
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def write_report(
     title: str | None = None,
     command: str | None = None,
 ) -> None:
-    """Write the verdict, its table and its figure as one self-contained page.
+    """Write the verdict, its tables, its figures and its methods as one self-contained page.
 
     Args:
         result: What ``gof_test``, ``difference_test`` or ``compare`` returned.
@@ -49,6 +49,9 @@ def write_report(
         if result.samples:
             template, heading = "difference.html", "Differences between samples"
         values = {"verdict": verdict.describe(result, LEVEL, _MOST_FINDINGS)}
+        values["methods"], values["references"] = methods.paragraph(result)
+        values["bounds"] = sizes.table(result)
+        values["network"] = result._sizes.network.get() and _inline(result.plot_network)
         figure = _inline(result.plot)
     elif isinstance(result, Comparison):
         template, heading = "comparison.html", "Comparison of models"

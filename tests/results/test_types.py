@@ -86,7 +86,9 @@ class TestToDict:
         result = make_result()
         values = result.to_dict()
         assert json.loads(json.dumps(values)) == values
-        assert list(values) == [*(field.name for field in fields(Result)), "decided"]
+        assert {field.name for field in fields(Result)} - set(values) == {"_sizes"}
+        assert {"decided", "error_bounds", "close", "excess_loss"} < set(values)
+        assert all(hasattr(result, name) for name in values)
         assert values["pair_scores"] == result.pair_scores.tolist()
         assert values["findings"][0]["names"] == ["s0", "s2"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def jsonable(value: Any) -> Any:
-    """Dataclasses as dicts, arrays and tuples as lists, and NaN and infinities as None.
+    """Public fields as dicts, arrays and tuples as lists, and NaN and infinities as None.
 
     >>> jsonable({"bounds": (0.5, float("inf"))})
     {'bounds': [0.5, None]}
@@ -17,7 +17,8 @@ def jsonable(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return jsonable(value.tolist())
     if is_dataclass(value):
-        return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
+        names = (field.name for field in fields(value) if not field.name.startswith("_"))
+        return {name: jsonable(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -34,7 +34,7 @@ def family_fit(model: Model, data: Data, generator: Generator, *, cold: bool = F
     """
     if not (cold or data.n_missing or has_own_way(model)):
         return refit_many(model, data.codes[None], generator, data.weights, data.covariates)[0]
-    fitted = _copy(model)
+    fitted = bare_copy(model)
     if cold:
         forget(fitted, generator)
     l2 = None if has_own_way(model) else WEAK_RIDGE / effective_size(len(data), data.weights)
@@ -80,8 +80,8 @@ def refit_weighted(
 
 def _refits(start: Model, sets: Rows, size: float) -> list[Model]:
     if start.dtype in (torch.float16, torch.bfloat16):
-        start = _copy(start).float()
-    scratch, origin, (codes, shares, z) = _copy(start), flatten(start), sets
+        start = bare_copy(start).float()
+    scratch, origin, (codes, shares, z) = bare_copy(start), flatten(start), sets
     problem = Problem(scratch, size, WEAK_RIDGE / size, MAX_ITER, PRECISION)
     batched = pseudolikelihood_loss(
         scratch, Rows(codes[:1, :1], shares[:1, :1], z and z[:1])
@@ -92,7 +92,7 @@ def _refits(start: Model, sets: Rows, size: float) -> list[Model]:
         rows = Rows(codes[at : at + step], shares[at : at + step], z)
         loss = pseudolikelihood_loss(scratch, rows)
         for point in loss.settle(problem.search(loss, origin.repeat(len(rows.codes), 1)).point):
-            fits.append(_copy(start))
+            fits.append(bare_copy(start))
             assign(fits[-1], point)
     return fits
 
@@ -117,7 +117,7 @@ def is_saturated(model: Model) -> bool:
     n_rows = math.prod(model.cardinalities[:64])
     if n_rows > min(MOST_SATURATED, 4 * n_parameters(model)):
         return False
-    generic = _copy(model).double()
+    generic = bare_copy(model).double()
     forget(generic, make_generator(0, "saturation", model.device))
     assign(generic, 50 * flatten(generic))
     every = [torch.arange(size, device=model.device) for size in model.cardinalities]
@@ -142,7 +142,7 @@ def has_own_way(model: Model) -> bool:
     return model.costly or (_method(model) in model.estimators() and not model.sums_out_missing())
 
 
-def _copy(model: Model) -> Model:
+def bare_copy(model: Model) -> Model:
     """A copy with its own parameters and no recipe. Names and states are shared, for speed."""
     shared = (model.names, model.states, model.cardinalities)
     memo: dict[int, object] = {id(value): value for value in shared}

@@ -10,9 +10,16 @@ from torchstein.goodness import combination, reach
 from torchstein.goodness.diagnosis import NO_DIAGNOSIS, diagnose
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.effect import effect_size
+from torchstein.goodness.extent.entry import with_sizes
 from torchstein.goodness.findings import findings, score_maps
 from torchstein.goodness.plan import Plan
-from torchstein.goodness.sizes import described, model_rows, population, with_own_means
+from torchstein.goodness.sizes import (
+    at_its_clearer_end,
+    described,
+    model_rows,
+    population,
+    with_own_means,
+)
 from torchstein.goodness.tails import parities
 from torchstein.goodness.tails.crossings import Crossings
 from torchstein.results.types import LEVEL, Finding, Result
@@ -61,7 +68,7 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
         notes.append(f"Missing values were drawn from {source}, given the rest of their row.")
     if pvalue < ranked and not plan.refuted:
         notes.append("The p-value comes from a tail bound, on evidence that the bootstrap misses.")
-    return Result(
+    result = Result(
         statistic=float(draws.statistics[0]),
         pvalue=1.0 if obstacle else pvalue,
         null_distribution=draws.statistics[1 : 1 if obstacle else None],
@@ -84,6 +91,7 @@ def conclude(plan: Plan, draws: Draws, generator: Generator) -> Result:
         effect_error=error,
         **diagnosis._asdict(),
     )
+    return with_sizes(result, plan, draws, generator)
 
 
 def _bounded(plan: Plan, draws: Draws) -> list[Finding]:
@@ -129,6 +137,8 @@ def _explained(
         ranked = ranked and findings(
             with_own_means(model, scored, own, n_versions, generator, z), rows.units.worth
         )
+        if plan.question.family:
+            ranked = [at_its_clearer_end(finding, model, rows, own) for finding in ranked]
         bounded = [parities.with_mean(f, own) if f.sites else f for f in bounded]
     found = _in_order(ranked, bounded)
     far = crossed.findings(crossed.after if own is None else own) if crossed else []

@@ -51,6 +51,7 @@ def gof_test(
     prompts: Any = None,
     independent: bool | None = None,
     statistic: Any = None,
+    tolerance: float | None = None,
     distributed: bool = False,
 ) -> Result:
     """p = (1 + draws at least as extreme as the data) / (1 + draws), by a portfolio of probes.
@@ -89,6 +90,8 @@ def gof_test(
             tests them in blocks even if no dependence shows.
         statistic: In place of the portfolio: "kdsd", a discrepancy module, or a function of
             ``(model, x)`` that returns a number, larger for a worse fit. It gives no findings.
+        tolerance: The largest error that does not matter, in standard deviations of one row.
+            ``result.close`` then says whether every error searched is shown to lie within it.
         distributed: Whether ``data`` is this rank's share of the rows. Every rank of
             ``torch.distributed`` must then make the call, and gets the same result.
 
@@ -111,6 +114,7 @@ def gof_test(
         n_resamples=n_resamples,
         independent=independent,
         statistic=statistic,
+        tolerance=tolerance,
         ranks=Ranks(distributed or False),
     )
     model = thawed(model) if options.refit in (True, "graph") or model.recipe else model
@@ -164,7 +168,7 @@ def _with_family(
     reason: str | None = "the rows were streamed"
     try:
         if not rows.tally:
-            options = replace(options, n_resamples=None)
+            options = replace(options, n_resamples=None, tolerance=None)
             plan = make_plan(Question(model, family=True), rows, options, generator, asked=False)
             family = _answer(plan, generator)
             if family.decided:

@@ -14,6 +14,7 @@ from torchstein.goodness.rows import Rows
 from torchstein.goodness.tally import Tally
 from torchstein.model import Model
 from torchstein.probes.base import Batch
+from torchstein.probes.whole_row import ENDS
 from torchstein.results.types import Finding
 from torchstein.sampling.survey import rough_rows, survey
 
@@ -81,3 +82,29 @@ def with_own_means(
         means = (family.probes.measure(batch).double().mean((1, 2)) for family in scored)
         totals = [total + mean / len(codes) for total, mean in zip(totals, means, strict=True)]
     return [replace(family, expected=mean) for family, mean in zip(scored, totals, strict=True)]
+
+
+def at_its_clearer_end(finding: Finding, model: Model, rows: Rows, own: Tensor) -> Finding:
+    """A family test weighs the rows at an end of the count against those one step from it.
+
+    A fit may match the end's own share. The finding then tells of the step, whose share it misses.
+    """
+    if finding.description not in ENDS:
+        return finding
+    place, data = ENDS.index(finding.description), rows.data
+    step = sum(model.cardinalities) - model.n_sites - 1 if place else 1
+    weights = torch.ones_like(data.codes[:, 0]) if data.weights is None else data.weights
+    observed = float(weights[data.codes.sum(1) == step].sum() / weights.sum())
+    expected = float((own.sum(1) == step).float().mean())
+    # Square roots give shares the same spread.
+    at_end = finding.direction * (finding.observed**0.5 - finding.expected**0.5)
+    if at_end >= finding.direction * (expected**0.5 - observed**0.5):
+        return finding
+    return replace(
+        finding,
+        description=f"share of rows one step from the {('lowest', 'highest')[place]} possible total",
+        direction=-finding.direction,
+        score=-finding.score,
+        observed=observed,
+        expected=expected,
+    )

@@ -115,7 +115,7 @@ class Products(Probes):
         sites = tuple(site for site, _ in members)
         states = tuple(self.indicators.state(indicator) for _, indicator in members)
         kind = kind_of(sites)
-        measure = _MEASURES.get(len(sites), "joint central moment")
+        measure = _MEASURES.get(len(sites), "interaction")
         if model.n_states == 2 and len(set(states)) == 1:
             return Label(kind, f"{measure} of state {states[0]}", sites)
         listed = ", ".join(map(str, states))

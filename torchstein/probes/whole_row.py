@@ -13,6 +13,7 @@ from torchstein.probes.residuals import Residuals
 
 #: A row is unusual when its log-density is this many standard deviations from its copies'.
 UNUSUAL = 2.5
+ENDS = tuple(f"share of rows with every site in its {end} state" for end in ("lowest", "highest"))
 
 
 def finite_density(batch: Batch) -> Tensor:
@@ -41,7 +42,7 @@ class Scale(RowProbes):
         return at.totals((at.residuals * logits).sum((2, 3))[..., None])
 
     def label(self, index: int) -> Label:
-        return Label("scale", "log-density of the rows, up to a constant")
+        return Label("scale", "log-probability of the rows, up to a constant")
 
 
 class UnusualRows(RowProbes):
@@ -99,7 +100,7 @@ class Counts:
         self.summed = binary or all(map(is_ordered, kinds))
         self.codes = watched_states(model, pilot).tolist() if len(kinds) == 1 and not binary else []
         self.states = tuple(model.states[0][code] for code in self.codes)
-        self.names = ["population count" if binary else "sum of the states' ranks"] * self.summed
+        self.names = ["population count" if binary else "total score"] * self.summed
         self.names += [f"count of state {state}" for state in self.states]
         self.top = sum(model.cardinalities) - model.n_sites
         if self.names:
@@ -210,10 +211,9 @@ class CountShape(Population):
 
     def label(self, index: int) -> Label:
         measures = (
-            f"skew (third Hermite moment) of the {self.counts.names[0]}",
-            f"tail weight (fourth Hermite moment) of the {self.counts.names[0]}",
-            "share of rows with every site in its lowest state",
-            "share of rows with every site in its highest state",
+            f"lean of the {self.counts.names[0]} towards very high values",
+            f"weight of very high and very low values of the {self.counts.names[0]}",
+            *ENDS,
         )
         return Label("population", measures[index])
 

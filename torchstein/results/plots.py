@@ -100,7 +100,7 @@ def site_errors(
     _name_ticks(axes.yaxis, names)
     worst = int(np.abs(scores).argmax())
     if len(scores) > _MOST_TICKS and abs(scores[worst]) > 3:
-        _mark(axes, (scores[worst], worst), _short(names[worst]), left=scores[worst] > 0)
+        _mark(axes, (scores[worst], worst), shortened(names[worst]), left=scores[worst] > 0)
 
 
 def pair_errors(
@@ -130,7 +130,7 @@ def pair_errors(
     _name_ticks(axes.xaxis, names, rotation=90)
     for rank, (first, second) in enumerate(marked[:_MOST_MARKS]):
         label = "" if rank or n_sites <= _MOST_TICKS else ", ".join(
-            _short(names[site]) for site in (first, second)
+            shortened(names[site]) for site in (first, second)
         )  # fmt: skip
         _mark(axes, (second, first), label, left=second > n_sites / 2)
 
@@ -146,7 +146,7 @@ def findings(
     axes.barh(range(len(lengths)), lengths, 0.35, color=np.where(lengths > 0, MORE, LESS).tolist())
     for rank, label in enumerate(labels[:_MOST_BARS]):
         place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False}
-        axes.text(0.01, rank - 0.25, _short(label, 70), fontsize=8, parse_math=False, **place)
+        axes.text(0.01, rank - 0.25, shortened(label, 70), fontsize=8, parse_math=False, **place)
     axes.set(ylim=(_MOST_BARS - 0.5, -0.7), yticks=[])
     axes.set_xlabel(unit, parse_math=False)
     axes.spines["left"].set_visible(False)
@@ -161,7 +161,7 @@ def ranking(
     shown = np.isfinite(behind) & np.isfinite(errors)
     axes.errorbar(behind[shown], np.flatnonzero(shown), xerr=2 * errors[shown], fmt="o", color=INK)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
-    axes.set_yticks(range(len(names)), list(map(_short, names)), parse_math=False)
+    axes.set_yticks(range(len(names)), list(map(shortened, names)), parse_math=False)
 
 
 def _title(axes: "Axes", text: str) -> None:
@@ -174,7 +174,7 @@ def _nothing(axes: "Axes", reason: str) -> None:
     axes.set_axis_off()
 
 
-def _short(name: str, longest: int = _LONGEST_NAME) -> str:
+def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
     """Both ends of a long name, since names often differ only at one of them."""
     name, half = printable(name), longest // 2
     return name if len(name) <= longest else f"{name[:half]}…{name[1 - half :]}"
@@ -187,7 +187,7 @@ def _name_ticks(axis: "Axis", names: Sequence[str], rotation: float = 0) -> None
     if len(names) > _MOST_TICKS:
         ticks = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(0, len(names) - 1)
         sites = [int(tick) for tick in ticks if 0 <= tick < len(names)]
-    labels = [_short(names[site]) for site in sites]
+    labels = [shortened(names[site]) for site in sites]
     axis.set_ticks(sites, labels, parse_math=False, fontsize=8, rotation=rotation)
 
 

@@ -1,14 +1,15 @@
 """What a test returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from torchstein._support.jsonable import jsonable
-from torchstein.results import differences, pages, plots, verdict
+from torchstein._support.later import NOTHING, Later
+from torchstein.results import differences, network, pages, plots, verdict
 from torchstein.results.pair_scores import scored_pairs, strongest_pairs
 
 if TYPE_CHECKING:
@@ -23,6 +24,30 @@ Asked = Literal["model", "family", "difference", "interactions"]
 # Beyond this many sites, ``to_dict`` lists only the strongest pairs.
 _FULL_MATRIX_SITES = 500
 _LISTED_PAIRS = 10_000
+
+
+class Size(NamedTuple):
+    """A term's coefficient, and its 95% interval."""
+
+    estimate: float
+    interval: tuple[float, float]
+
+
+class Network(NamedTuple):
+    """A model's strongest (edges, 2) pairs, their strengths, and their signs or else zeros."""
+
+    edges: np.ndarray
+    strengths: np.ndarray
+    signs: np.ndarray
+
+
+class Sizes(NamedTuple):
+    """What a result finds only when it is asked. ``gain`` is the model's, over independence."""
+
+    error_bounds: Later[dict[str, tuple[float, float]] | None] = NOTHING
+    excess_loss: Later[tuple[float, float] | None] = NOTHING
+    gain: Later[float | None] = NOTHING
+    network: Later[Network | None] = NOTHING
 
 
 @dataclass(frozen=True)
@@ -47,6 +72,8 @@ class Finding:
         sample: From ``difference_test``, the sample that ``observed`` and ``direction`` concern.
             The other samples then take the model's place.
         example: For a mode, a typical row of it, in the model's states.
+        cells: Where sites have more than two states, the ``states`` and ``direction`` of every
+            cell of their table that stands out. The other attributes describe the first.
     """
 
     kind: str
@@ -63,6 +90,26 @@ class Finding:
     covariates: tuple[str, ...] = ()
     sample: str | None = None
     example: tuple[Any, ...] = ()
+    cells: tuple[tuple[tuple[Any, ...], int], ...] = ()
+    _size: Later[Size | None] = field(default=NOTHING, repr=False, compare=False)
+
+    @property
+    def size(self) -> float | None:
+        """The coefficient of the term that would mend it, if it is about sites or the scale.
+
+        It is a log odds for a site, a log odds ratio for a pair, and the next difference for more
+        sites. For the scale it is β − 1, where β log μ fits best.
+        """
+        return size.estimate if (size := self._size.get()) else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """A 95% interval for ``size``, which allows for the finding's having been selected."""
+        return size.interval if (size := self._size.get()) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes by name, as values that strict JSON can hold."""
+        return jsonable(self) | jsonable({"size": self.size, "interval": self.interval})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,6 +146,7 @@ class Result:
         family_resamples: The number of bootstrap draws behind ``family_pvalue``.
         data_description: Such as "1 network of 36 nodes", where rows and sites would mislead.
         samples: The names of the samples, from ``difference_test``.
+        tolerance: The largest standardised error that was declared not to matter.
     """
 
     statistic: float
@@ -126,6 +174,36 @@ class Result:
     family_resamples: int = 0
     data_description: str = ""
     samples: tuple[str, ...] = ()
+    tolerance: float | None = None
+    _sizes: Sizes = Sizes()  # noqa: RUF009
+
+    @property
+    def error_bounds(self) -> dict[str, tuple[float, float]] | None:
+        """By kind of probe, a 95% interval for its largest standardised error.
+
+        That is |data's mean − model's mean| ÷ the model's standard deviation for one row. The kinds
+        are "site", "pair", "triple", "interaction", "population" and "scale".
+        """
+        return self._sizes.error_bounds.get()
+
+    @property
+    def close(self) -> bool | None:
+        """Whether every error searched is shown to lie within ``tolerance``, if one was given."""
+        if self.tolerance is None:
+            return None
+        highs = [high for _, high in (self.error_bounds or {}).values()]
+        return bool(highs) and max(highs) <= self.tolerance
+
+    @property
+    def excess_loss(self) -> tuple[float, float] | None:
+        """Nats a row that a corrected model gains on held-out rows, and a 95% lower bound."""
+        return self._sizes.excess_loss.get()
+
+    @property
+    def excess_share(self) -> float | None:
+        """That gain, as a share of the model's own over independent sites, if it has one."""
+        gain = self.excess_loss and self._sizes.gain.get()
+        return self.excess_loss[0] / gain if self.excess_loss and gain else None
 
     @property
     def decided(self) -> bool:
@@ -150,7 +228,22 @@ class Result:
             pairs = {"shape": pairs.shape, "rows": rows, "columns": columns, "values": values}
         elif hasattr(pairs, "toarray"):
             pairs = pairs.toarray()
-        return jsonable(replace(self, pair_scores=pairs)) | {"decided": self.decided}
+        derived = ("decided", "error_bounds", "close", "excess_loss", "excess_share")
+        values = {name: getattr(self, name) for name in derived}
+        values["findings"] = [finding.to_dict() for finding in self.findings]
+        return jsonable(replace(self, pair_scores=pairs)) | jsonable(values)
+
+    def plot_network(self, figure: "Figure | None" = None) -> "Figure":
+        """The model's strongest couplings, with the findings drawn on them and numbered.
+
+        Args:
+            figure: An empty figure to draw in. By default, a new one from pyplot.
+        """
+        if (graph := self._sizes.network.get()) is None:
+            raise ValueError("this result holds no network; it takes a decided test of a table")
+        figure = plots.prepare(figure, (8, 7))
+        network.draw(figure.subplots(), graph, self.findings, self.names)
+        return figure
 
     def plot(self, figure: "Figure | None" = None) -> "Figure":
         """The bootstrap distribution, the calibration curve, and the errors of sites and pairs.

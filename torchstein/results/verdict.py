@@ -4,6 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchstein._support.wording import apart, count, printable, rounded
+from torchstein.results import sizes
 
 if TYPE_CHECKING:
     from torchstein.results.types import Finding, Result
@@ -13,7 +14,10 @@ _INDENT = 12
 _LISTED_NAMES = 6
 _EXPECTED = {
     "model": "",
-    "family": "Expected values are those of the test's own fit of the family.",
+    "family": (
+        "Expected values are those of the test's own fit of the family, and distances allow for "
+        "that fit."
+    ),
     "difference": "Covariances and higher moments are taken about the means of all samples.",
     "interactions": "Expected values are those of one fit, with each sample's own fields.",
 }
@@ -34,6 +38,7 @@ class Line(NamedTuple):
     expected: str
     score: str
     pvalue: str
+    size: str
 
 
 class Verdict(NamedTuple):
@@ -46,6 +51,7 @@ class Verdict(NamedTuple):
     n_unlisted: int
     notes: list[str]
     key: str
+    advice: str
 
 
 def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
@@ -61,16 +67,21 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
     if result.decided:
         outcome = "rejected" if result.pvalue <= level else "not rejected"
         headline = f"{subject} is {outcome} at the {level:g} level {evidence}."
-        facts += [] if result.gap is None else [("Gap", _gap(result.gap))]
     else:
         outcome = "undecided"
         headline = f"The test cannot decide: {result.obstacle}."
-    if outcome == "not rejected":
+    facts += sizes.facts(result, outcome == "rejected")
+    if result.gap and not result.error_bounds:
+        facts.append(("Gap", _gap(result.gap)))
+    if outcome == "not rejected" and (not result.error_bounds or level * (1 + n_draws) < 1):
         facts.append(("Caution", _caution(n_draws, level, bool(result.samples))))
     if outcome == "rejected" and not result.findings:
         what = "difference" if result.samples else "misfit"
         facts.append(("Findings", f"The {what} could not be traced to one place."))
     key = _EXPECTED[result.question]
+    if any(finding.size is not None for finding in result.findings[:most_findings]):
+        key += " A size is the factor that would mend the model, with a 95% interval."
+    mendable = outcome == "rejected" and not result.samples
     return Verdict(
         outcome,
         headline,
@@ -78,7 +89,8 @@ def describe(result: "Result", level: float, most_findings: int = 5) -> Verdict:
         [_line(finding, result, level) for finding in result.findings[:most_findings]],
         max(0, len(result.findings) - most_findings),
         [printable(note) for note in result.notes],
-        f"Strongest first; each p is adjusted for the whole search. {key}".strip(),
+        f"Strongest first; each p is adjusted for the whole search. {key.strip()}".strip(),
+        sizes.advice(result, level) if mendable else "",
     )
 
 
@@ -104,8 +116,10 @@ def as_text(verdict: Verdict) -> str:
         lines.append(_wrap(f"{rank}. ".rjust(_INDENT + 3), f"{line.place}: {line.description}"))
         comparison = f"observed {line.observed}, expected {line.expected}"
         lines.append(_wrap(" " * (_INDENT + 3), f"{comparison} ({line.score}, {line.pvalue})"))
+        lines += [_wrap(" " * (_INDENT + 3), f"size: {line.size}")] * bool(line.size)
     if verdict.n_unlisted:
         lines.append(" " * _INDENT + f"and {verdict.n_unlisted:,} more")
+    lines += [_wrap("To try".ljust(_INDENT), verdict.advice)] * bool(verdict.advice)
     lines += [_wrap("Note".ljust(_INDENT), note) for note in verdict.notes]
     return "\n".join(lines)
 
@@ -139,8 +153,6 @@ def _family(pvalue: float, n_draws: int, level: float) -> str:
 
 
 def _gap(gap: float) -> str:
-    if gap <= 0:
-        return "The 95% lower bound on the size of the misfit is 0. It is not an upper bound."
     return (
         f"The model's conditional probabilities are off by at least {rounded(gap, up=False)} on "
         "average (a 95% lower bound on their total variation from the data's)."
@@ -180,6 +192,10 @@ def _line(finding: "Finding", result: "Result", level: float) -> Line:
         description += f", higher in {finding.sample if finding.direction > 0 else rest}"
         observed += printable(f" in {finding.sample}")
         expected += printable(f" from {rest}") * (result.question == "difference")
+    elif meaning := sizes.meaning_of(finding):
+        description += f"; {meaning}"
+    if finding.sites and finding.rows:
+        description += f"; it rests on row {finding.rows[0]}"
     distance = f"{abs(finding.score):.1f} sd {'above' if finding.direction > 0 else 'below'}"
     if finding.sample is None and (finding.observed - finding.expected) * finding.direction < 0:
         distance += " what the rest of each row predicts"
@@ -190,4 +206,5 @@ def _line(finding: "Finding", result: "Result", level: float) -> Line:
         expected,
         "probability zero" if finding.kind == "impossible" else distance,
         p_phrase(finding.pvalue, n_draws, level),
+        sizes.size_of(finding),
     )
