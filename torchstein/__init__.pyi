@@ -35,6 +35,7 @@ from .models.pairwise.ordinal import Ordinal as Ordinal
 from .models.pairwise.potts import Potts as Potts
 from .models.rbm.model import RBM as RBM
 from .models.tilt.conditional import Conditional as Conditional
+from .models.tilt.refinement import refine as refine
 from .models.tilt.static import Tempered as Tempered
 from .models.tilt.static import Tilted as Tilted
 from .models.tilt.tied import Tied as Tied

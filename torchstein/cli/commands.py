@@ -84,6 +84,10 @@ def goodness(
         bool,
         typer.Option("--own-graph", help="Test the family on only the edges that the fit kept."),
     ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="SD", help="Also say whether every error lies within this."),
+    ] = None,
     n_resamples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Bootstrap draws.")
     ] = None,
@@ -116,6 +120,7 @@ def goodness(
     rows = work.read(data, reading, device, independent)
     options: dict[str, Any] = {"n_resamples": n_resamples, "statistic": statistic}
     options["refit"] = "graph" if own_graph else refit
+    options["tolerance"] = tolerance
     with work.offering_holdout():
         if model:
             result = ts.gof_test(ts.load(model).to(device), rows, rng=seed, **options)
@@ -146,6 +151,38 @@ def fit(
     model = ts.fit(family, work.read(data, reading, device), rng=seed, **work.fit_options(fitting))
     ts.save(model, output)
     show(work.FitSummary.of(model, output), as_json)
+
+
+@app.command()
+@plain_errors()
+@with_groups
+def refine(
+    data: DataFile,
+    *,
+    family: Annotated[str | None, typer.Option("--fit", metavar="FAMILY", help=FAMILY_HELP)] = None,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="A saved model.")] = None,
+    output: Output,
+    holdout: Annotated[
+        float, typer.Option(metavar="FRACTION", help="The share that chooses no terms.")
+    ] = 0.2,
+    max_terms: Annotated[int, typer.Option(metavar="N", min=1, help="The most to add.")] = 500,
+    independent: Independent = False,
+    seed: Seed = None,
+    as_json: Json = False,
+    device: Device = "cpu",
+    reading: Reading,
+    fitting: Fitting,
+) -> None:
+    """Add the terms that a model lacks, and save the refined model."""
+    if (family is None) == (model is None) or (model and fitting.keywords()):
+        raise ValueError("give either --fit FAMILY with its flags, or --model FILE")
+    work.check_families([family] if family is not None else [])
+    check_files([data, model, fitting.graph, fitting.attributes], output)
+    rows, options = work.read(data, reading, device, independent), work.fit_options(fitting)
+    base = ts.load(model).to(device) if model else ts.fit(str(family), rows, rng=seed, **options)
+    refined = ts.refine(base, rows, holdout=holdout, max_terms=max_terms, rng=seed)
+    ts.save(refined, output)
+    show(work.Refinement.of(refined, output), as_json)
 
 
 @app.command()

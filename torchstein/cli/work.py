@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torchstein as ts
 from torchstein._support.jsonable import jsonable
-from torchstein._support.wording import count, duration
+from torchstein._support.wording import count, duration, printable
 from torchstein.cli.messages import tell, with_flags
 from torchstein.cli.options import FITTED_FAMILIES, Fitting, Reading, listed, number_or_text
 from torchstein.models import family_named
@@ -93,7 +93,7 @@ def fit_and_test(
     note = (
         "These rows were held out, and the model was fitted to "
         f"{count(int((~held).sum()), 'other row')}. Estimation error alone can get such a fit "
-        "rejected, so weigh the gap as well as p."
+        "rejected, so weigh the errors as well as p."
     )
     return replace(renumbered(result, held.nonzero()[:, 0]), notes=(note, *result.notes))
 
@@ -180,6 +180,35 @@ class FitSummary(NamedTuple):
             if isinstance(value, int | float | str)
         ]
         return "\n".join([f"Fitted {self.family} to {size}, and wrote {self.path}.", *details])
+
+
+class Refinement(NamedTuple):
+    """What ``torchstein refine`` prints."""
+
+    path: str
+    terms: list[dict[str, Any]]
+    report: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Any, path: Path) -> "Refinement":
+        """The summary of a model that has just been refined and saved."""
+        return cls(str(path), model.terms.to_dict("records"), model.recipe.report)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, for JSON."""
+        return jsonable(self._asdict())
+
+    def __str__(self) -> str:
+        lines = [f"Added {count(len(self.terms), 'term')}, and wrote {self.path}."]
+        if self.terms:
+            lines.append(
+                "On {held_out_rows:,} rows that chose none of them, the pseudolikelihood gains "
+                "{held_out_gain:.3f} ± {held_out_error:.3f} nats a row.".format(**self.report)
+            )
+        for term in self.terms:
+            cells = (f"{a}={b}" for a, b in zip(term["names"], term["states"], strict=True))
+            lines.append(f"{term['size']:8.2f}  {printable(', '.join(cells))}")
+        return "\n".join(lines)
 
 
 def _family_key(name: str) -> str:

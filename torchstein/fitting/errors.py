@@ -105,7 +105,9 @@ def _sandwich(model: Model, data: Data) -> dict[str, Any]:
     weights = codes.new_ones(len(codes)) if data.weights is None else data.weights
     shares, size = weights.double() / weights.sum(), effective_size(len(data), data.weights)
 
-    make_loss, curved = _losses(model, options["method"], Rows(codes, shares, z), generator)
+    make_loss, curved = _losses(
+        model, report.get("method", options["method"]), Rows(codes, shares, z), generator
+    )
     problem = Problem(model, size, report.get("l2") or 0.0, 0)
     ridge = 2 * problem.ridge.clamp(min=FIELD_RIDGE / size)
     # What a lasso removed stays at zero, as do hard zeros at -inf.

@@ -113,6 +113,10 @@ def choose_question(
             )
         if rows.tally or not overlaps_training(model, rows.given or rows.data, generator):
             return Question(model, held_out=True, notes=notes)
+    if recipe and recipe.report.get("n_terms"):
+        notes += (
+            "Most of these rows chose the model's terms, which flatters it. Test it on other rows.",
+        )
     if recipe and (graph := model.allowed_edges()) and not graph[1].all():
         notes += (
             f"These rows chose a graph of {int(graph[1].sum()):,} edges, by a lasso or the like, "

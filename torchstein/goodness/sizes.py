@@ -102,7 +102,7 @@ def at_its_clearer_end(finding: Finding, model: Model, rows: Rows, own: Tensor) 
         return finding
     return replace(
         finding,
-        description=f"share of rows one step from the {('lowest', 'highest')[place]} possible total",
+        description=f"share of rows one step from the {('lowest', 'highest')[place]} total",
         direction=-finding.direction,
         score=-finding.score,
         observed=observed,

@@ -1,9 +1,10 @@
 """A model as it was at one moment of training, which can be used after it has moved on."""
 
 import copy
+import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -54,7 +55,7 @@ class Snapshot:
             generator = make_generator(0, "witnesses", model.device)
             self.witnesses = Model.initial_codes(model, N_WITNESSES, generator)
             self.densities = model.log_density(self.witnesses)
-            read = torch.compiler.disable(_tensors_read)(model, self.witnesses)
+            read = _tensors_read(model, self.witnesses)
             self.outside = [(value, value.detach().clone()) for value in read - set(own.values())]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -115,9 +116,16 @@ class _Reads(TorchFunctionMode):
 
 def _tensors_read(model: Model, codes: Tensor) -> set[Tensor]:
     """The tensors that ``log_density`` reads, and that outlive the call."""
-    with torch.compiler.set_stance("force_eager"), _Reads() as reads:
-        model.log_density(codes)
-    return set(reads.alive.values())
+
+    def read(stance: AbstractContextManager[Any]) -> set[Tensor]:
+        with stance, _Reads() as reads:
+            model.log_density(codes)
+        return set(reads.alive.values())
+
+    # The compiler takes seconds to load, and until it has, nothing is compiled.
+    if "torch._dynamo" not in sys.modules:
+        return read(nullcontext())
+    return torch.compiler.disable(lambda: read(torch.compiler.set_stance("force_eager")))()
 
 
 def _tensors(model: Model) -> dict[str, Tensor]:

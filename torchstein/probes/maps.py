@@ -144,9 +144,7 @@ def map_probes(
         return upper + upper.T
 
     graph = on_edges(np.ones(len(first)))
-    matrices = [
-        (Label("triple", "joint central moment of a site and two of its neighbours"), graph)
-    ]
+    matrices = [(Label("triple", "interaction of a site and two of its neighbours"), graph)]
     near = graph + eye_array(d, dtype=np.float32)
     for start, end in zip((1, *RINGS), RINGS, strict=False):
         if near.nnz**2 > 16 * WORKING_CELLS * d or near.nnz == d * d:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 #: Beyond this many sites, only those with findings and some evenly spaced others are named.
 _MOST_NAMES = 64
-_MOST_FINDINGS = 12
+_MOST_FINDINGS, _WIDEST = 12, 8
 
 
 def draw(
@@ -31,7 +31,9 @@ def draw(
         style = {"linewidth": 0.3 + 3 * weight, "linestyle": ":" if sign < 0 else "-"}
         axes.plot(*_chord(*places[edge]).T, color="#7d8791", alpha=0.2 + 0.6 * weight, **style)
     axes.scatter(*places.T, np.clip(2000 / d, 1, 70), INK, zorder=4, rasterized=d > 1000)
-    placed = [(k, f) for k, f in enumerate(findings, 1) if f.sites][:_MOST_FINDINGS]
+    placed = [(k, f) for k, f in enumerate(findings, 1) if 0 < len(f.sites) <= _WIDEST][
+        :_MOST_FINDINGS
+    ]
     taken: list[np.ndarray] = []
     for rank, finding in placed:
         _finding(axes, places[list(finding.sites)], rank, finding.direction, taken)

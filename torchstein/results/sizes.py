@@ -31,8 +31,11 @@ _ADVICE = {
         "LatentClass."
     ),
     "covariate": "Fit with the named covariate, or its curve, in covariates=, or with more lags=.",
+    "distance": "Add or change the couplings of all such pairs together.",
+    "region": "Give the named region its own fields or couplings.",
+    "spread": "The rows may mix several populations. Try a covariate, or LatentClass.",
     "mode": "The modes have the wrong weights. Fit by method='likelihood', which weighs them.",
-    "row": "Look at the least likely rows: they may be errors, or come from another population.",
+    "row": "Look at the named rows: they may be errors, or come from another population.",
     "impossible": "Correct the named rows, or soften the constraint that they break.",
 }
 

@@ -1,5 +1,6 @@
 """A model and a bounded number of rows, as they were at a test, from which sizes are found."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,29 +16,19 @@ from torchstein.data.units import N_BUCKETS, Units
 from torchstein.fitting.family import bare_copy
 from torchstein.fitting.losses import distinct_rows
 from torchstein.goodness.rows import Rows
+from torchstein.goodness.snapshot import Snapshot
 from torchstein.model import Model
 
-N_WITNESSES = 4
 #: The most rows that a result keeps. It keeps fewer where they are long.
 MOST_ROWS = 2**17
 
 
-class KeptModel:
-    """A copy of a model, which later training does not reach."""
-
-    def __init__(self, model: Model, codes: Tensor, *, copied: bool) -> None:
-        self.model, self.witnesses = model, codes[:N_WITNESSES].clone()
-        self.densities = model.log_density(self.witnesses)
-        if copied:
-            try:
-                self.model = bare_copy(model)
-            except (RuntimeError, TypeError):  # Such as a network that holds a lock.
-                self.model = model
-
-    def unchanged(self) -> bool:
-        """A user's function may read values that no copy holds."""
-        now = self.model.log_density(self.witnesses.to(self.model.device)).to(self.densities)
-        return torch.allclose(now, self.densities, rtol=1e-5, atol=1e-5, equal_nan=True)
+def set_aside(model: Model) -> Snapshot:
+    """A copy of a model and of the tensors that it reads, which later training does not reach."""
+    # A network that holds a lock or a graph cannot be copied, but its values can.
+    with suppress(RuntimeError, TypeError):
+        model = bare_copy(model)
+    return Snapshot(model)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchstein._support.limits import WORKING_CELLS
-from torchstein._support.pieces import in_pieces
-from torchstein.exact.enumeration import in_double
-from torchstein.fitting.family import bare_copy
-from torchstein.fitting.flat import assign, flatten, n_parameters, slopes
+from torchstein.fitting.local import logit_slopes, plane_logits, site_moments
 from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE
 from torchstein.goodness.extent.evidence import Evidence
 from torchstein.goodness.extent.moments import WIDEST, Law, indicators_of
@@ -113,24 +109,9 @@ class _Regression:
 
     def __init__(self, indicators: Indicators, evidence: Evidence, family: bool) -> None:
         self.indicators, self.evidence, self.model = indicators, evidence, indicators.model
-        self.logits = self._logits(self.model).float()
-        self.free = self.logits.new_zeros(*self.logits.shape, 0)
-        if family and 0 < n_parameters(self.model) * self.logits.numel() <= 4 * WORKING_CELLS:
-            scratch = bare_copy(in_double(self.model))
-
-            def logits_at(point: Tensor) -> Tensor:
-                assign(scratch, point)
-                return self._logits(scratch).nan_to_num(0, 0, 0)[None]
-
-            point = flatten(scratch)
-            self.free = slopes(logits_at, point, point[0].isfinite()).float().movedim(0, 3)
-
-    def _logits(self, model: Model) -> Tensor:
-        """(rows, sites, planes): the log odds, or for more than two states the log chances."""
-        codes, cells = self.evidence.codes, model.n_sites * model.n_states
-        if model.n_states == 2:
-            return in_pieces(model.log_odds, codes, cells)[..., None]
-        return in_pieces(model.all_logits, codes, cells).log_softmax(2)
+        self.logits = plane_logits(self.model, evidence.codes).float()
+        free = logit_slopes(self.model, evidence.codes) if family else None
+        self.free = self.logits.new_zeros(*self.logits.shape, 0) if free is None else free
 
     def fit(self, wanted: list[tuple[int, ...]]) -> dict[tuple[int, ...], tuple[float, float]]:
         """Each term's coefficient, and its standard error."""
@@ -158,16 +139,10 @@ class _Regression:
         def by_row(theta: Tensor) -> tuple[Tensor, Tensor]:
             gradients, hessian = ridge.new_zeros(len(shares), len(ridge)), 0 * ridge.diag()
             for site, columns, design in designs:
-                chances = logs(site, columns, design, theta).exp().nan_to_num_()
-                chances = chances[:, -design.shape[1] :, None]
-                shown = self.evidence.codes[:, site, None] == self.indicators.planes
-                weighted = chances * design
-                mean = weighted.sum(1)
-                gradients.index_add_(1, columns, mean - (shown[..., None] * design).sum(1))
-                squares = weighted.mul_(shares[:, None, None]).flatten(0, 1).T @ design.flatten(
-                    0, 1
-                )
-                hessian[columns[:, None], columns] += squares - (mean.T * shares) @ mean
+                logits = self.logits[:, site] + design @ theta[columns]
+                own, block = site_moments(logits, self.evidence.codes[:, site], design, shares)
+                gradients.index_add_(1, columns, own)
+                hessian[columns[:, None], columns] += block
             return gradients, hessian
 
         def totals(theta: Tensor) -> tuple[Tensor, Tensor]:

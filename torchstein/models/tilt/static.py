@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,6 +16,7 @@ from torchstein._support.pieces import in_pieces
 from torchstein.model import Model
 from torchstein.models.tilt.base import Tilt
 from torchstein.models.tilt.folding import equivalent
+from torchstein.models.tilt.stages import select
 from torchstein.models.views import Readable
 from torchstein.results.parameters import Estimates
 
@@ -267,6 +269,14 @@ class Tilted(StaticTilt):
             for term in zip(self.sites, self.codes, strict=True)
         )
         return [*self.base.estimates(), Estimates("term", self.sizes, terms)]
+
+    def estimators(self) -> Mapping[str, Callable[..., Any]]:
+        return {"refine": partial(select, self)}
+
+    def take_terms(self, other: "Tilted") -> None:
+        """Replace this model's terms by those of another on the same sites."""
+        for name in ("sites", "codes", "sizes", "members", "centres"):
+            setattr(self, name, getattr(other, name))
 
     def penalised(self) -> list[nn.Parameter]:
         return [*super().penalised(), self.sizes]
