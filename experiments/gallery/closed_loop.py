@@ -12,13 +12,13 @@ from torch import Tensor, nn
 import torchstein as ts
 from experiments.gallery.common import (
     COLOURS,
-    data_file,
     figure,
     options,
     p_text,
     print_table,
     ranking,
 )
+from experiments.gallery.sources import data_file
 
 N_SITES = 16
 PAIRWISE = [*combinations(range(N_SITES), 1), *combinations(range(N_SITES), 2)]

@@ -8,7 +8,8 @@ import warnings
 import numpy as np
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, data_file, figure, options, p_text, print_table
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.sources import data_file
 
 FILES = {"Florentine marriages": "florentine/flo.csv", "Law firm": "lazega/ELwork36.dat"}
 TERMS = {

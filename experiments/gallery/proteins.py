@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, data_file, figure, options, p_text, print_table
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.sources import data_file
 
 #: Pairs count if they are this many columns apart, and touch if they are within these ångström.
 SEPARATION, CONTACT = 5, 8.0

@@ -14,13 +14,13 @@ from scipy import special, stats
 import torchstein as ts
 from experiments.gallery.common import (
     COLOURS,
-    data_file,
     figure,
     options,
     p_text,
     print_table,
     ranking,
 )
+from experiments.gallery.sources import data_file
 
 BINARY = {
     "independent": (ts.Independent, {}),

@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, data_file, figure, options, p_text, print_table
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.sources import data_file
 from torchstein._support.progress import progress
 
 SIZES, PICTURED = (10, 20, 40, 80, 160), (10, 40, 160)

@@ -11,7 +11,8 @@ import torch
 from scipy.io import wavfile
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, data_file, figure, options, p_text, print_table
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.sources import data_file
 
 N_BANDS, N_FRAMES, BAND_HZ, HOP = 16, 6, 250, 128
 HELD_OUT_TAKES, N_DRAWS = 5, 4000

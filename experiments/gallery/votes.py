@@ -8,13 +8,13 @@ import numpy as np
 import torchstein as ts
 from experiments.gallery.common import (
     COLOURS,
-    data_file,
     figure,
     options,
     p_text,
     print_table,
     ranking,
 )
+from experiments.gallery.sources import data_file
 
 # fmt: off
 JUSTICES = [
