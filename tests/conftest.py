@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where models run, such as cpu or cuda")
+    parser.addoption("--rewrite", action="store_true", help="update the manual's printed output")
 
 
 @pytest.fixture

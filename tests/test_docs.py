@@ -1,4 +1,4 @@
-"""The manual's examples run, and its site builds."""
+"""The manual's examples print what it shows, and its site builds."""
 
 import re
 import subprocess
@@ -10,29 +10,21 @@ import pytest
 from matplotlib import pyplot
 
 import torchstein as ts
+from tests import examples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def run_examples(page):
-    """Run the page's blocks in one namespace. A traceback gives the page's own line numbers."""
-    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    for block in BLOCK.finditer(text):
-        padding = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(padding + block[1], str(page), "exec"), namespace)
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
-    ids=lambda page: page.name,
+    [page for page in PAGES if examples.EXAMPLE.search(page.read_text(encoding="utf-8"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix().removeprefix("docs/"),
 )
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_print_what_is_shown(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    run_examples(page)
+    (examples.rewrite if request.config.getoption("--rewrite") else examples.check)(page)
     pyplot.close("all")
 
 
@@ -40,8 +32,36 @@ def test_a_broken_example_is_caught_at_its_line(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("```python\nx = 0\n```\n\n```py\nskipped\n```\n\n```python\n1 / x\n```\n")
     with pytest.raises(ZeroDivisionError) as caught:
-        run_examples(page)
+        examples.check(page)
     assert caught.traceback[-1].lineno + 1 == 10
+
+
+def test_stale_output_is_caught_and_rewritten(tmp_path):
+    page = tmp_path / "page.md"
+    text = "```python\nprint(2)\n```\n\n```text\n{}```\n\nA formula:\n\n```text\na + b\n```\n"
+    page.write_text(text.format("3\n"))
+    with pytest.raises(AssertionError, match=r"page\.md:5 shows"):
+        examples.check(page)
+    examples.rewrite(page)
+    assert page.read_text() == text.format("2\n")
+    examples.check(page)
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "same"),
+    [
+        ("observed 0.0593,\n   expected 8.2", "observed 0.06, expected 8.3", True),
+        ("1,500 rows, p = 1.1e-05", "1,500 rows, p = 1.2e-05", True),
+        ("is rejected", "is not rejected", False),
+        ("pair (3, 16)", "pair (3, 17)", False),
+        ("p = 0.04", "p = 0.4", False),
+        ("at least 0.03", "at least 0", False),
+        ("expected -0.4", "expected 0.4", False),
+        ("0.5", "0.5 0.5", False),
+    ],
+)
+def test_output_may_differ_only_by_rounding(shown, printed, same):
+    assert examples.agree(shown, printed) == same
 
 
 def test_the_reference_lists_every_public_name():
