@@ -40,7 +40,7 @@ from .models.tilt.static import Tempered as Tempered
 from .models.tilt.static import Tilted as Tilted
 from .models.tilt.tied import Tied as Tied
 from .monitor import Monitor as Monitor
-from .monitor import StoppingRule as StoppingRule
+from .results.stopping import StoppingRule as StoppingRule
 from .results.types import Finding as Finding
 from .results.types import Result as Result
 from .sampling.entry import MixingError as MixingError

@@ -277,6 +277,10 @@ class Model(nn.Module, ABC):
         """log Σ exp ``log_density`` over all rows, by the family's own exact route, or None."""
         return None
 
+    def log_z_share(self) -> float:
+        """The work of ``log_z``, as a share of the most that it would take on."""
+        return 0.0
+
     def interactions(self) -> tuple[Tensor, Tensor] | None:
         """The (edges, 2) pairs i < j that interact, and their (edges,) positive strengths.
 

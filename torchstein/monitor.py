@@ -1,6 +1,5 @@
 """Watching a model while it trains: does it fit yet, and has it stopped improving?"""
 
-import math
 import secrets
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,7 +9,6 @@ import torch
 from torch import Generator, nn
 from torch.utils.data import DistributedSampler
 
-from torchstein._support.checks import check_count
 from torchstein._support.modes import plain_modes
 from torchstein._support.randomness import Rng, draw_seed, make_generator
 from torchstein._support.ranks import Ranks
@@ -21,6 +19,7 @@ from torchstein.goodness.options import N_RESAMPLES, Options
 from torchstein.goodness.reading import open_stream
 from torchstein.goodness.snapshot import Snapshot, unwrapped
 from torchstein.goodness.stream import Stream
+from torchstein.likelihood.scores import quick_likelihood
 from torchstein.results.types import Result
 from torchstein.vetting import vet
 
@@ -36,6 +35,8 @@ class Monitor:
             parameters that it has at the first ``update``.
         anytime: Whether the p-value must hold however often it is read. It then only falls, and
             takes up to twice the rows. They must be independent, with no groups or weights.
+        likelihood: Whether a result also has the rows' ``log_likelihood``, where a fraction of a
+            second can find it. By default it has, unless ``anytime``.
         rng: A seed or a generator. A seed is used afresh after each ``reset``, so that two
             epochs differ by their parameters and not by chance.
         n_resamples: The number of bootstrap draws.
@@ -59,6 +60,7 @@ class Monitor:
         model: nn.Module,
         *,
         anytime: bool = False,
+        likelihood: bool | None = None,
         rng: Rng = None,
         n_resamples: int = N_RESAMPLES,
         independent: bool | None = None,
@@ -74,6 +76,9 @@ class Monitor:
         if anytime not in (True, False):
             raise ValueError(f"anytime must be True or False, not {anytime!r}")
         self.anytime, self.distributed, self.sampler = bool(anytime), distributed, sampler
+        if likelihood not in (None, True, False):
+            raise ValueError(f"likelihood must be True, False or None, not {likelihood!r}")
+        self.likelihood = not anytime if likelihood is None else likelihood
         if sampler is not None and self.model.lags:
             raise ValueError("lags need rows in their order, which a DistributedSampler breaks up")
         if not (rng is None or isinstance(rng, Generator)):
@@ -147,58 +152,15 @@ class Monitor:
         as_tested = self._snapshot.restored() if self._snapshot else nullcontext()
         with plain_modes(), torch.no_grad(), as_tested:
             rows, generator = stream.finished()
-            return judge(self.model, rows, replace(self._options, ranks=stream.ranks), generator)
+            result = judge(self.model, rows, replace(self._options, ranks=stream.ranks), generator)
+            if not self.likelihood:
+                return result
+            found = quick_likelihood(self.model, rows.data) if rows else None
+            value, error = next(filter(None, stream.ranks.gather(found)), (None, None))
+            return replace(result, log_likelihood=value, likelihood_error=error)
 
     def _new_stream(self) -> Stream:
         vet(self.model)
         options = replace(self._options, ranks=Ranks(self.distributed))
         generator = make_generator(self._seed, "test", self.model.device)
         return open_stream(self.model, options, generator, Ledger if self.anytime else Stream)
-
-
-class StoppingRule:
-    """Stop once the effect size has not fallen by more than its error for ``patience`` checks.
-
-    Falls are measured from the last check that counted as one, so slow progress adds up. The rule
-    never looks at a p-value, which loses its level when the same rows are tested again and again.
-
-    Args:
-        patience: How many checks in a row may fail to improve.
-
-    >>> import torchstein as ts
-    >>> rows = ts.sample(ts.Ising.lattice((4, 4), coupling=0.3), 2000, rng=0)
-    >>> models = [ts.Ising.lattice((4, 4), coupling=j) for j in (0.0, 0.2, 0.3, 0.3, 0.3)]
-    >>> rule = StoppingRule(patience=2)
-    >>> [rule.should_stop(ts.gof_test(model, rows, rng=0)) for model in models]
-    [False, False, False, False, True]
-    """
-
-    def __init__(self, *, patience: int = 10) -> None:
-        self.patience = check_count(patience, "patience")
-        self.best_effect, self.n_stalled = math.inf, 0
-
-    @property
-    def improved(self) -> bool:
-        """Whether the latest check improved, which makes it the time to save the model."""
-        return self.n_stalled == 0 and self.best_effect < math.inf
-
-    def should_stop(self, result: Result) -> bool:
-        """Record one more check, and say whether to stop."""
-        if result.effect_size is None or result.effect_error is None:
-            raise ValueError(
-                "this result has no effect size to follow; it takes a test of the model itself, "
-                "with refit=False or by Monitor, on at least three rows"
-            )
-        if result.effect_size < self.best_effect - result.effect_error:
-            self.best_effect, self.n_stalled = result.effect_size, 0
-        else:
-            self.n_stalled += 1
-        return self.n_stalled >= self.patience
-
-    def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint needs for the rule to go on where it was."""
-        return {"best_effect": self.best_effect, "n_stalled": self.n_stalled}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from ``state_dict()``."""
-        self.best_effect, self.n_stalled = state["best_effect"], state["n_stalled"]

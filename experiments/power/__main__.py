@@ -20,6 +20,9 @@ PROBLEMS = {one.__name__: one for one in UNSEEN + problems.STRUCTURED + problems
 TRIALS = {"torchstein": 80, "moments": 120, "KDSD": 30, "MMD": 30, "classifier": 30}
 #: A ratio counts as at most this, and no trial has more rows than this.
 CAP, MOST_ROWS = 8, 12_800
+#: The peers other than moments are dear. They get this many rows at most, and half of their trials
+#: beyond a third of that. Where none of them is ahead by then, the ratio is a lower bound.
+DEAR_ROWS = 3600
 
 Row = dict[str, Needed]
 
@@ -29,12 +32,18 @@ def contest(problem: Problem, effort: int) -> Row:
     ours = trials(problem, "torchstein", 2 * effort)
     found = {"torchstein": rows_needed(ours, effort * TRIALS["torchstein"], 200, MOST_ROWS)}
     start = int(min(found["torchstein"].rows, MOST_ROWS))
-    best = most = min(CAP * start, MOST_ROWS)
+    best = min(CAP * start, MOST_ROWS)
     for name in PEERS:
-        peer = trials(problem, name, 2 * effort)
-        if name == "moments" or not is_behind(peer, best):
-            found[name] = rows_needed(peer, effort * TRIALS[name], min(start, best), most)
-            best = min(best, int(found[name].rows))
+        peer, n_trials = trials(problem, name, 2 * effort), effort * TRIALS[name]
+        first, most = start, best
+        if name != "moments":
+            best = min(best, DEAR_ROWS)
+            first, most = int(0.7 * best), DEAR_ROWS
+            if is_behind(peer, best):
+                continue
+            n_trials //= 1 + (3 * best > DEAR_ROWS)
+        found[name] = rows_needed(peer, n_trials, first, most)
+        best = min(best, int(found[name].rows))
     return found
 
 
@@ -50,9 +59,9 @@ def advantage(row: Row) -> tuple[str, float, float]:
     """The best peer, the log of its rows over ours, and the half-width of a 90% interval."""
     name = min(row.keys() & PEERS, key=lambda peer: row[peer].rows)
     ours, theirs = row["torchstein"], row[name]
-    ratio = min(theirs.rows, MOST_ROWS) / ours.rows
+    ratio = min(theirs.rows, DEAR_ROWS) / ours.rows
     widths = [np.log(one.high / one.low) / 2 for one in (ours, theirs)]
-    if ratio >= CAP or theirs.rows > MOST_ROWS:
+    if ratio >= CAP or theirs.rows > DEAR_ROWS:
         return "none", np.log(min(ratio, CAP)), widths[0]
     return name, np.log(ratio), np.hypot(*widths)
 
@@ -84,7 +93,8 @@ def main() -> None:
         for problem in members:
             rows.append(row := measured(problem, options.effort, options.again))
             peer, *ratio = advantage(row)
-            theirs = cell(row[peer]) if peer in row else ""
+            beyond = f"> {min(CAP * row['torchstein'].rows, DEAR_ROWS):,.0f}"
+            theirs = cell(row[peer]) if peer in row else beyond
             cells = [f"`{problem.__name__}`", cell(row["torchstein"]), peer, theirs]
             print("|", " | ".join([*cells, interval(*ratio)]), "|", flush=True)
         print(f"| geometric mean | | | | **{mean_ratio(rows[-len(members) :])}** |")

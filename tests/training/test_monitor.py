@@ -11,7 +11,7 @@ from torch import nn
 import torchstein as ts
 from tests.calibration import assert_level
 from tests.training.rows import SPINS, exact_rows, lattice, recording, watched
-from torchstein.monitor import StoppingRule
+from torchstein.results.stopping import StoppingRule
 
 
 def network():
@@ -23,7 +23,7 @@ def network():
 @pytest.mark.parametrize("batch_size", [1, 7, 500])
 def test_any_batch_size_gives_the_result_of_gof_test(batch_size, device):
     model, rows = lattice(device=device), exact_rows(200, 0, coupling=0.5)
-    result = watched(model, rows.split(batch_size), rng=3)
+    result = watched(model, rows.split(batch_size), rng=3, likelihood=False)
     assert result.to_dict() == ts.gof_test(model, rows, rng=3).to_dict()
     assert result.findings
 

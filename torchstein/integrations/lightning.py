@@ -14,7 +14,8 @@ from torchstein.files.atomic import atomic_write
 from torchstein.integrations.torchmetrics import scalars
 from torchstein.integrations.watching import Watching
 from torchstein.model import Model
-from torchstein.monitor import Monitor, StoppingRule
+from torchstein.monitor import Monitor
+from torchstein.results.stopping import StoppingRule
 from torchstein.results.types import Result
 
 

@@ -11,7 +11,7 @@ from torchstein.integrations.watching import Watching
 from torchstein.monitor import Monitor
 from torchstein.results.types import Result
 
-SCALARS = ("effect_size", "effect_error", "pvalue", "gap", "discrepancy")
+SCALARS = ("log_likelihood", "effect_size", "effect_error", "pvalue", "gap", "discrepancy")
 
 
 def scalars(result: Result) -> dict[str, float]:
@@ -30,7 +30,8 @@ class GoodnessOfFit(Metric):
 
     Args:
         model: The model to test.
-        output: "effect_size", "effect_error", "pvalue", "gap", "discrepancy" or "n_findings".
+        output: "log_likelihood", "effect_size", "effect_error", "pvalue", "gap", "discrepancy" or
+            "n_findings".
             One scalar lets Lightning's ``self.log`` take the metric itself.
         **options: For ``Monitor``.
 

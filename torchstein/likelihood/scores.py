@@ -1,5 +1,6 @@
 """The two losses by which ``compare`` ranks models, on the rows of one fold."""
 
+import math
 from typing import Any, Literal, NamedTuple, get_args
 
 import torch
@@ -9,7 +10,7 @@ from torchstein._support.randomness import make_generator
 from torchstein.data.table import MISSING, Data
 from torchstein.fitting.scoring import held_out_losses
 from torchstein.likelihood.entry import row_likelihoods
-from torchstein.model import Model
+from torchstein.model import Model, has_joint
 
 LossName = Literal["pseudolikelihood", "likelihood"]
 LOSSES: tuple[LossName, ...] = get_args(LossName)
@@ -51,6 +52,24 @@ def scores(
     else:
         whole, error = torch.full_like(conditional, torch.nan), 0.0
     return Scores(torch.stack([conditional, whole]), error)
+
+
+@torch.no_grad()
+def quick_likelihood(model: Model, data: Data) -> tuple[float, float] | None:
+    """The rows' mean log-likelihood and the error of annealing, or None if they would be dear."""
+    if not model.tabular() or model.costly or not has_joint(model):
+        return None
+    shares = torch.ones(len(data), dtype=torch.float64, device=model.device)
+    shares = shares if data.weights is None else data.weights.double()
+    shares, generator = shares / shares.sum(), make_generator(0, "glance", model.device)
+    try:
+        losses, error = _likelihood(
+            model.given(data.covariates), data.codes, shares, None, generator, GLANCE
+        )
+    except ValueError:
+        return None
+    value = -float(losses @ shares)
+    return (value, error) if math.isfinite(value + error) else None
 
 
 def _likelihood(

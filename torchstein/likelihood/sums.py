@@ -51,7 +51,8 @@ class ExactSums:
         sums = torch.full_like(holes, torch.nan, dtype=torch.float64)
         if (complete := holes == 0).any():
             sums[complete] = self._density(codes[complete])
-        if (blank := holes == codes.shape[1]).any() and (log_z := self.model.log_z()) is not None:
+        blank, affordable = holes == codes.shape[1], self.model.log_z_share() <= self.effort
+        if blank.any() and affordable and (log_z := self.model.log_z()) is not None:
             sums[blank] = float(log_z)
         return sums
 

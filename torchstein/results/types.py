@@ -141,8 +141,10 @@ class Result:
         n_missing: The number of missing values.
         obstacle: Why the test cannot decide, where ``decided`` is False.
         notes: What else was done to the rows, or left out, in sentences.
-        effect_size: A misfit per row, which falls to 0 as the model improves.
+        effect_size: The misfit per row in the sites and pairs, which is 0 for a right model.
         effect_error: Its standard error.
+        log_likelihood: From a ``Monitor``, the rows' mean log-probability in nats.
+        likelihood_error: The error that annealing adds to it, which is 0 where it is exact.
         family_resamples: The number of bootstrap draws behind ``family_pvalue``.
         data_description: Such as "1 network of 36 nodes", where rows and sites would mislead.
         samples: The names of the samples, from ``difference_test``.
@@ -171,6 +173,8 @@ class Result:
     notes: tuple[str, ...] = ()
     effect_size: float | None = None
     effect_error: float | None = None
+    log_likelihood: float | None = None
+    likelihood_error: float | None = None
     family_resamples: int = 0
     data_description: str = ""
     samples: tuple[str, ...] = ()

@@ -116,6 +116,10 @@ class RBM(Machine):
 
         return self._in_pieces(piece, codes)
 
+    def log_z_share(self) -> float:
+        listed, summed = sorted(self.weights.shape)
+        return 2 ** min(listed, 64) * summed / LISTED_TERMS
+
     @torch.no_grad()
     def log_z(self) -> float | None:
         """The sum over the smaller layer's states, with the other layer summed out."""
@@ -124,7 +128,7 @@ class RBM(Machine):
         weights, listed, summed = self.weights.T, self.hidden_bias, self.visible_bias
         if self.n_sites < self.n_hidden:
             weights, listed, summed = self.weights, summed, listed
-        if 2 ** len(listed) * len(summed) > LISTED_TERMS:
+        if self.log_z_share() > 1:
             return None
         weights, listed, summed = weights.double(), listed.double(), summed.double()
         bits = torch.arange(len(listed), device=self.device)
