@@ -1,6 +1,6 @@
 """How far below the best checkpoint is the one that ``StoppingRule`` keeps?
 
-python -m experiments.training.stopping [--runs N]
+python -m experiments.training.stopping [--runs N] [--only NAME]
 """
 
 import argparse
@@ -70,9 +70,12 @@ def shortfalls(held: Tensor, checkpoints: Iterator[ts.RBM], seed: int) -> np.nda
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--runs", type=int, default=10)
-    seeds = range(parser.parse_args().runs)
+    tasks = {task.__name__: task for task in (bars_and_stripes, handwriting)}
+    parser.add_argument("--only", choices=tasks)
+    options = parser.parse_args()
+    seeds = range(options.runs)
     print("| Data | Signal | Runs within 0.3 nats | Worst |\n|---|---|--:|--:|")
-    for task in (bars_and_stripes, handwriting):
+    for task in [tasks[options.only]] if options.only else tasks.values():
         nats = np.array([shortfalls(*task(Generator().manual_seed(k)), k) for k in seeds])
         for signal, short in zip(("log-likelihood", "effect size"), nats.T, strict=True):
             cells = f"{(short <= 0.3).sum()} of {len(short)} | {short.max():.2f}"

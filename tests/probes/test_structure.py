@@ -1,5 +1,7 @@
 """Sums along the graph, and the top eigenvalue of the pairs' scores."""
 
+import pickle
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from experiments.power import problems
 from tests.calibration import assert_level
 from torchstein.goodness.patterns import general_eigenvalues, top_eigenvalues
 from torchstein.probes import terms
+from torchstein.probes.portfolio import portfolio
 
 
 def seeded(seed):
@@ -98,3 +101,11 @@ def test_a_wrong_temperature_does_not_hide_a_missing_edge():
     truth = problems.changed(ts.Ising.lattice((6, 6), 0.27), 0.3 * problems.link(36, 0, 21))
     result = ts.gof_test(ts.Ising.lattice((6, 6), 0.2), ts.sample(truth, 2000, rng=0), rng=0)
     assert {(f.kind, f.sites) for f in result.findings} == {("scale", ()), ("pair", (0, 21))}
+
+
+def test_pooled_probes_survive_pickling():
+    model = ts.Ising.lattice((8, 8))
+    probes = portfolio(model, model.versions(model.initial_codes(20, seeded(0)), 3, seeded(1)))
+    labels = [family.label(0) for family in pickle.loads(pickle.dumps(probes))]
+    assert labels == [family.label(0) for family in probes]
+    assert {"distance", "slope", "region"} <= {label.kind for label in labels}

@@ -1,6 +1,7 @@
 """Sums of site or pair probes, which add up small errors that lean the same way."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -83,7 +84,7 @@ class Distances(Pooled):
             members,
             torch.ones(len(members), device=members.device),
             len(names),
-            lambda index: Label("distance", names[index]),
+            [Label("distance", name) for name in names].__getitem__,
         )
         super().__init__("distance", weights, pairs, pools)
         self.contrasts = torch.eye(len(names), device=members.device)
@@ -132,8 +133,12 @@ def slopes(edges: Products) -> Pools:
         torch.arange(len(covariances), device=pilot.device).repeat(2),
         covariances.repeat(2),
         indicators.model.n_sites,
-        lambda site: Label("slope", "agreement with its neighbours", (site,)),
+        _slope_label,
     )
+
+
+def _slope_label(site: int) -> Label:
+    return Label("slope", "agreement with its neighbours", (site,))
 
 
 def frequencies(sites: Products) -> Pools:
@@ -147,11 +152,11 @@ def by_region(pools: Pools, regions: Tensor, measure: str) -> Pools:
     """From a pool for each site, one for each of the (regions, width) sites, padded with -1."""
     region, place = (regions >= 0).nonzero().T
     entry, members = terms.joined(regions[region, place], pools.owners, pools.size)
-
-    def label(index: int) -> Label:
-        sites = sorted(site for site in regions[index].tolist() if site >= 0)
-        return Label("region", measure, tuple(sites))
-
+    label = partial(_region_label, regions, measure)
     return Pools(
         region[entry], pools.members[members], pools.coefficients[members], len(regions), label
     )
+
+
+def _region_label(regions: Tensor, measure: str, index: int) -> Label:
+    return Label("region", measure, tuple(sorted(s for s in regions[index].tolist() if s >= 0)))
