@@ -6,6 +6,9 @@ alternate repeats of the movie, or alternate segments of it.
 python -m experiments.gallery.retina [--data PATH]
 """
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 import torch
 
@@ -97,6 +100,43 @@ def draw(laws: dict[int, pd.DataFrame], tables: dict[str, pd.DataFrame]) -> None
             axes.minorticks_off()
 
 
+def with_context(cells: ts.Data) -> None:
+    """Do the couplings survive a field for each moment of the movie, and the cells' history?"""
+    moments = {"moment": pd.Categorical(np.arange(len(cells)) % MOVIE_BINS)}
+    # Each cell gets the repeats in an order of its own, so only the movie is left to join them.
+    generator, repeats = (
+        torch.Generator().manual_seed(0),
+        cells.codes.unflatten(0, (-1, MOVIE_BINS)),
+    )
+    order = torch.rand(len(repeats), 1, cells.n_sites, generator=generator).argsort(0)
+    shuffled = replace(cells, codes=repeats.gather(0, order.expand_as(repeats)).flatten(0, 1))
+    settings = {
+        "nothing": (cells, 0),
+        "the moment": (cells.annotate(covariates=moments), 0),
+        "the moment and 2 lags": (cells.annotate(covariates=moments), 2),
+        "the moment, in shuffled repeats": (shuffled.annotate(covariates=moments), 0),
+    }
+    rows, models = [], {}
+    for name, (data, lags) in settings.items():
+        fits = [ts.fit(ts.Ising, half, lags=lags) for half in halves(data)]
+        first, second = (4 * fit.typical().weights.detach() for fit in fits)
+        models[name] = fits[0]
+        rows.append(
+            {
+                "Held fixed": name,
+                "Mean coupling": float(first.mean() + second.mean()) / 2,
+                "Root mean square": float((first * second).mean().relu().sqrt()),
+                "Correlation of the halves": float(np.corrcoef(first, second)[0, 1]),
+                "Pairs above 0.5 in both": int((first.minimum(second) > 0.5).sum()),
+            }
+        )
+    print_table(rows)
+    training, held = halves(cells.annotate(covariates=moments))
+    models = {name: models[name] for name in ("nothing", "the moment", "the moment and 2 lags")}
+    models["the same without couplings"] = ts.fit(ts.Independent, training, lags=2)
+    print(ts.compare(models, held, refit=False, rng=0))
+
+
 def main() -> None:
     path = data_file(options(__doc__).data, "retina/bint_fishmovie32_100.mat")
     recording = ts.read(path, site_axis=1)
@@ -128,6 +168,7 @@ def main() -> None:
     silence = count_law(ts.sample(ts.fit(ts.Ising, training), 2000, rng=0))[0]
     print(f"Fitted to 40 cells by pseudolikelihood, Ising gives silence the chance {silence:.2f}.")
     draw(laws, tables)
+    with_context(recording.select(order[:20].sort().values))
 
 
 if __name__ == "__main__":

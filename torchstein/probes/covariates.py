@@ -15,16 +15,17 @@ from torchstein.probes.indicators import Indicators
 from torchstein.probes.products import RARE_EVENT
 from torchstein.probes.residuals import Residuals
 
-# Whoever passes covariates asks about them, so they weigh about as much as all other probes.
+# Whoever passes covariates asks about them, so they outweigh all other probes together.
 WEIGHTS = {
-    "covariate": Weights(many=2, one=8),
-    "history": Weights(many=2, one=8),
+    "covariate": Weights(many=2, one=20),
+    "history": Weights(many=2, one=20),
     "curve": Weights(many=0.5, one=2),
-    "covariate pair": Weights(many=1, one=4),
+    "covariate pair": Weights(many=1, one=8),
     "covariate total": Weights(one=1.5),
 }
 #: The most pairs that are probed with covariates, and the most probes in any one family.
 MOST_PAIRS, MOST_PROBES = 1024, 2**16
+ENOUGH_VERSIONS = 16
 
 
 @dataclass(eq=False)
@@ -75,7 +76,10 @@ class Crossed(Probes):
         shown = batch.codes[:, rows].permute(2, 0, 1).contiguous()
         planes = self.indicators.planes[:, None, None, None]
         shown = shown if len(planes) == 1 else (shown == planes).flatten(0, 1)
-        return shown.float().sub_(self.indicators.centres[:, None, None])
+        shown = shown.float()
+        # A row's own means, which treat all its versions alike, leave the drive out of a pair.
+        own = self.terms.shape[1] == 2 and len(batch.codes) >= ENOUGH_VERSIONS
+        return shown.sub_(shown.mean(1, True) if own else self.indicators.centres[:, None, None])
 
     def residual(self, at: Residuals) -> Tensor:
         if self.features not in at.memo:

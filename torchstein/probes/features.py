@@ -68,6 +68,7 @@ class Features:
 
     def _lines(self, k: int) -> list[Feature]:
         title, levels = self.columns[k].title, self.columns[k].levels
+        title = f"covariate {title}" if title.isdecimal() else title
         if not levels:
             return [Feature(k, title)]
         step = -(-len(levels) // MOST_LEVELS)
