@@ -40,8 +40,8 @@ def test_held_out_rows_keep_their_own_history(run):
     result = run.json(
         "test", "series.npy", "--fit", "independent", "--lags", 1, "--holdout", 0.2, "--seed", 0
     )
-    assert result["pvalue"] > 0.01
-    assert result["rows_used"] >= result["n_rows"] - 1
+    # Lags taken after the split would leave the first held-out row without its past.
+    assert result["rows_used"] == result["n_rows"]
 
 
 def test_a_long_table_has_one_covariate_for_each_row(table):
