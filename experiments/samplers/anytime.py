@@ -45,7 +45,7 @@ def looks(trials):
         print(f"1,000 looks: the last p is {pvalues[-1]:.4f}, and the least {pvalues.min():.4f}.")
     last = np.array([watch(law.model, [law.rows(1000, k)], k)[0] for k in range(trials)])
     print_table(
-        [{"α": a, "Runs with an alarm": int((last <= a).sum())} for a in (0.01, ALPHA, 0.2)]
+        [{"α": a, "Runs with an alarm": int((last <= a).sum())} for a in (0.001, 0.01, ALPHA)]
     )
 
 
@@ -113,7 +113,7 @@ def power(trials):
 
 
 def main() -> None:
-    studies = {"looks": (looks, 1000), "rare": (rare, 3000), "power": (power, 100)}
+    studies = {"looks": (looks, 1000), "rare": (rare, 1000), "power": (power, 100)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--trials", type=int)

@@ -93,7 +93,7 @@ def trial(model: ts.Model, sampler, seed: int) -> tuple[int, float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=5, help="of each bug")
+    parser.add_argument("--trials", type=int, default=2, help="of each bug")
     trials = parser.parse_args().trials
     model, table = ts.Ising.lattice((SIDE, SIDE), coupling=COUPLING), []
     for number, (name, sampler) in enumerate(SAMPLERS.items()):

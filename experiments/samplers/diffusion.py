@@ -39,7 +39,7 @@ def unmask(n_rows: int, n_steps: int, rng: np.random.Generator) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--trials", type=int, default=2)
     model, trials, table = chain(), parser.parse_args().trials, []
     for n_steps in (8, 16, 32, 64, 128):
         fixed, anytime = [], []
