@@ -40,7 +40,7 @@ class Succession:
         if end:
             views = _views(rows[:end][-room:])
             least = min(_bound(values, _likest(values)[0]) for values in views)
-            self.bound = min(self.bound, least * len(views) / _share(self.n_checks))
+            self.bound = min(self.bound, least * len(views) / float(_share(self.n_checks)))
 
     def suspicion(self) -> float:
         """A rough p-value for the last rows, which needs far fewer of them than ``bound``."""

@@ -121,7 +121,7 @@ def pooled_evidence(bets: Bets | None, ranks: Ranks, counted: list[int]) -> floa
     shares = ranks.gather({name: Record(*(x.cpu() for x in one)) for name, one in own.items()})
     found = -math.inf
     if bets and ranks.rank in counted:
-        bets.abroad = abroad = {}
+        abroad = bets.abroad = dict[str, Record]()
         for rank in set(counted) - {ranks.rank}:
             for name, record in shares[rank].items():
                 abroad[name] = record.plus(abroad[name]) if name in abroad else record
