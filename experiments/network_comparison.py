@@ -8,6 +8,7 @@ sizes, so their permutations are pooled into one null distribution.
 
 import argparse
 import math
+import time
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ def changed(present: bool) -> ts.Ising:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--trials", type=int, default=50)
     n_trials = parser.parse_args().trials
     print("| One edge | No family | family=ts.Ising | Lasso networks |\n|---|--:|--:|--:|")
     for name, other in {"appears": changed(False), "weakens": changed(True)}.items():
@@ -89,6 +90,13 @@ def main() -> None:
         pvalues = (statistics[:, 1:].flatten() >= statistics[:, :1]).float().mean(1)
         powers = np.column_stack([ours, pvalues]) <= 0.05
         print(f"| {name} | " + " | ".join(f"{power:.0%}" for power in powers.mean(0)) + " |")
+    for model in (BASE, ts.Ising.lattice((10, 10), coupling=0.2)):
+        samples = [sources.independent(model, 1000, seed) for seed in range(2)]
+        for family in (None, ts.Ising):
+            start = time.process_time()
+            ts.difference_test(samples, family=family, rng=0)
+            seconds = time.process_time() - start
+            print(f"2 × 1,000 rows of {model.n_sites} items, family={family}: {seconds:.1f} CPU s")
 
 
 if __name__ == "__main__":

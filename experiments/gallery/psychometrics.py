@@ -80,6 +80,13 @@ def graded_trait(wenchuan: ts.Data) -> None:
     print_table(table)
 
 
+def adhd_groups(adhd: ts.Data) -> None:
+    """Print whether the diagnosed children differ from the others, and if their networks do."""
+    print(ts.difference_test(adhd, by="group", rng=0))
+    tests = (ts.difference_test(adhd, by="group", family=ts.Ising, rng=seed) for seed in range(10))
+    print("Equal networks, with ten seeds:", sorted(result.pvalue for result in tests))
+
+
 def both_tests(family: type[ts.Model], data: ts.Data) -> dict[str, float]:
     """The family test, and G² of the maximum-likelihood fit against the saturated table."""
     model = ts.fit(family, data, method="exact")
@@ -120,6 +127,7 @@ def main() -> None:
     survey("adhd", adhd, BINARY)
     survey("wenchuan", wenchuan, GRADED)
     graded_trait(wenchuan)
+    adhd_groups(ts.read(data_file(folder, "adhd/adhd.csv")))
 
     print_table([{"lsat6": f.__name__} | both_tests(f, lsat) for f in (ts.Independent, ts.Ising)])
     # 355 children cannot fill a table of 18 symptoms, but they can fill one of four.
