@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 import torchstein as ts
-from experiments.gallery.common import ROOT, data_file
+from experiments.gallery.common import ROOT
+from experiments.gallery.sources import data_file
 from experiments.sizes import base, draw, planted
 
 #: As products of spins, their coefficients are 0.2, −0.2 and 0.2.
@@ -34,9 +35,8 @@ def main() -> None:
         clean = sum(not found({}, seed, fitted=fitted) for seed in seeds)
         print(f"{fitted=}: exact in {exact} of {n_planted}, nothing in {clean} of {len(seeds)}")
     if "nltcs" in options.only:
-        train, test = (
-            ts.read(data_file(options.data, f"nltcs/nltcs.{part}.data")) for part in ("train", "test")
-        )
+        paths = (data_file(options.data, f"nltcs/nltcs.{part}.data") for part in ("train", "test"))
+        train, test = map(ts.read, paths)
         model, start = ts.fit(ts.Ising, train), time.process_time()
         refined = ts.refine(model, train, rng=0)
         print(f"{time.process_time() - start:.0f} s of CPU;", refined.recipe.report)

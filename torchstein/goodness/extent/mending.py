@@ -92,7 +92,8 @@ def _selected(
     from scipy.special import log_ndtr, ndtri
 
     threshold = -float(ndtri(SHARE_OF_LEVEL * LEVEL / 2 / n_probes))
-    slack, point = max(abs(finding.score) - threshold, 0.0), evidence.point(LEVEL / 2)
+    # The threshold and a family's refit are approximate, so each end keeps some level in hand.
+    slack, point = max(abs(finding.score) - threshold, 0.0), evidence.point(LEVEL / 3)
 
     def excess(below: float) -> float:
         return float(log_ndtr(-below) - log_ndtr(slack - below) - log_ndtr(-point))
