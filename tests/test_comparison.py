@@ -87,15 +87,13 @@ def test_sorted_rows_are_independent(shared):
     assert (result.best, result.n_units) == ("ising", 1000)
 
 
-def test_missing_values_are_summed_out(device, monkeypatch):
-    # The log of a mean of 32 completions is about 2% low for so cold a model.
-    monkeypatch.setattr("torchstein.fitting.scoring.N_COMPLETIONS", 128)
+def test_missing_values_are_summed_out(device):
     truth = random_ising(3, strength=1.5).to(device)
     pair = ts.exact.probabilities(truth).view(2, 2, 2).sum(2)
     expected = -(pair[0, 1] / pair[0].sum()).log() - (pair[0, 1] / pair[:, 1].sum()).log()
-    codes = torch.tensor([[0, 1, -1]] * 500 + [[-1, -1, -1]], device=device)
+    codes = torch.tensor([[0, 1, -1]] * 5000 + [[-1, -1, -1]], device=device)
     losses = held_out_losses(truth, codes, make_generator(0, "test", device))
-    assert (float(losses[:-1].mean()), losses[-1]) == (pytest.approx(float(expected), rel=0.02), 0)
+    assert (float(losses[:-1].mean()), losses[-1]) == (pytest.approx(float(expected), rel=0.01), 0)
     rows = with_gaps(ts.exact.sample(truth, 2000, rng=0), 0.4)
     bolder = ts.Ising(3 * truth.couplings, truth.fields)
     assert ts.compare({"true": truth, "bolder": bolder}, rows, rng=0).best == "true"

@@ -67,12 +67,15 @@ def _summed_out(model: Model, codes: Tensor, generator: Generator) -> Tensor:
 
     Scoring completed rows instead would reward a model for agreeing with its own guesses.
     """
-    filled, total = None, torch.full(codes.shape, -math.inf, device=codes.device)
-    for _ in range(N_COMPLETIONS):
+    filled, halves = None, torch.full((2, *codes.shape), -math.inf, device=codes.device)
+    for half in torch.arange(2).repeat_interleave(N_COMPLETIONS // 2).tolist():
         filled = impute(model, codes, generator, start=filled)
         logs = model.all_logits(filled).log_softmax(-1).gather(2, filled.long()[..., None])
-        total = total.logaddexp(-logs[..., 0])
-    return (total - math.log(N_COMPLETIONS)).masked_fill(codes == MISSING, 0)
+        halves[half] = halves[half].logaddexp(-logs[..., 0])
+    halves -= math.log(N_COMPLETIONS // 2)
+    # The log of a mean is too low, and twice as much so for half as many completions.
+    corrected = 2 * (halves.logsumexp(0) - math.log(2)) - halves.mean(0)
+    return corrected.masked_fill(codes == MISSING, 0)
 
 
 class PairedLosses(NamedTuple):
