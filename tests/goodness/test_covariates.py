@@ -85,6 +85,17 @@ def test_a_model_without_covariates_is_tested_against_them_even_in_sorted_rows(r
     assert "covariate (age with 3)" in str(result)
 
 
+@pytest.mark.parametrize("refit", [False, True])
+def test_dependence_that_the_covariates_do_not_explain_is_still_found(refit):
+    rows, z = drawn(400, 0)
+    rows, z = rows.repeat_interleave(4, 0), z.iloc[np.arange(1600) // 4]
+    tested = ts.fit(ts.Ising, rows, covariates=z) if refit else model()
+    result = ts.gof_test(tested, rows, covariates=z, rng=0)
+    assert result.decided
+    assert result.pvalue > 0.01
+    assert result.effective_rows < 800
+
+
 def test_a_coupling_that_differs_by_label_is_named():
     other = ts.Tilted(BASE, [(1, 4)], [1.5])
     rows = torch.cat([ts.sample(BASE, 1500, rng=0), ts.sample(other, 500, rng=1)])

@@ -8,10 +8,13 @@ from torchstein.data.table import MISSING, Data
 from torchstein.model import Model
 from torchstein.probes.features import Features
 
+#: What is left of a code is rounded to one part in so many.
+STEPS = 16
+
 
 @torch.no_grad()
 def detrended(model: Model, data: Data) -> Tensor:
-    """(rows, sites): the codes less what the covariates predict, shifted to be positive."""
+    """(rows, sites): the codes less what the covariates predict, again as whole numbers from 0."""
     assert data.covariates
     missing = data.missing
     codes = data.codes.float().masked_fill(missing, torch.nan)
@@ -28,7 +31,7 @@ def detrended(model: Model, data: Data) -> Tensor:
         driven = _predicted(model, data)
         driven = left(driven - driven.mean(0))
         codes -= driven * ((driven * codes).sum(0) / (driven.square().sum(0) + 1e-9))
-    return codes.sub_(codes.min()).masked_fill_(missing, MISSING)
+    return codes.sub_(codes.min()).mul_(STEPS).round_().short().masked_fill_(missing, MISSING)
 
 
 def _predicted(model: Model, data: Data) -> Tensor:

@@ -63,7 +63,7 @@ def draw(plan: Plan, generator: Generator) -> Draws:
         )
     means = _site_means(fitted, codes, by_bucket) if units.serial else None
     if z and units.serial:
-        means = (by_bucket @ detrended(fitted, data)).T
+        means = (by_bucket @ detrended(fitted, data).float()).T
     statistics, scored, obstacle = flip_signs(
         families, by_bucket.sum(1), means, plan.n_draws, generator
     )

@@ -6,6 +6,7 @@ from typing import Any
 from torchstein._support.checks import check_count
 from torchstein._support.modes import plain_modes, thawed
 from torchstein._support.randomness import Rng
+from torchstein.data.table import Data
 from torchstein.fitting.entry import fit
 from torchstein.fitting.family import on_own_graph
 from torchstein.model import Model
@@ -54,8 +55,8 @@ def refine(
     [(0, 2, 4)]
     """
     vet(model)
-    if model.typical() is not model:
-        raise ValueError("refine takes a model without covariates or lags")
+    if model.typical() is not model or (isinstance(data, Data) and data.covariates):
+        raise ValueError("refine takes a model and rows without covariates or lags")
     if not (isinstance(holdout, float) and 0 < holdout < 1):
         raise ValueError(f"holdout must lie between 0 and 1, not {holdout!r}")
     start = Tilted(copy.deepcopy(model), [])
