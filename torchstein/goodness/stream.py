@@ -169,8 +169,8 @@ class Stream:
     def _pooled(self) -> Rows | None:
         ranks, everyone = self.ranks, self.ranks.gather(self._share())
         check_same_model(self.model, ranks)
-        own = self.history and self.history.sample.covariates
-        if len(set(filter(None, ranks.gather(own and own.columns)))) > 1:
+        held = self.history.sample.covariates if self.history else None
+        if len(set(filter(None, ranks.gather(held and held.columns)))) > 1:
             raise ValueError(
                 "the ranks' covariates differ; list all labels in a pandas Categorical"
             )

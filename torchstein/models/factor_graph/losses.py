@@ -31,7 +31,7 @@ class RowLoss(Loss):
         step = rows_per_piece(len(tables.orders))
         seen = [rows.shares.new_zeros(len(rows.codes), len(g.entries)) for g in tables.groups]
         for group, totals in zip(tables.groups, seen, strict=True):
-            for total, codes, shares in zip(totals, *rows, strict=True):
+            for total, codes, shares in zip(totals, rows.codes, rows.shares, strict=True):
                 for piece, share in zip(codes.split(step), shares.split(step), strict=True):
                     index = group.locate(piece.T)
                     total.index_add_(0, index.flatten(), share.repeat(len(index)))

@@ -297,7 +297,9 @@ class Conditional(Tilt):
     def own_metric(
         self, pieces: Iterable[tuple[Sequence[Tensor], Tensor]], ridge: Tensor
     ) -> Metric | None:
-        return self.drive.metric(pieces, ridge) if self._refits_lines else None
+        if isinstance(self.drive, LinearDrive) and self._refits_lines:
+            return self.drive.metric(pieces, ridge)
+        return None
 
     @property
     def _refits_lines(self) -> bool:

@@ -65,7 +65,7 @@ def refine(
         # Without the lasso, a refit would bring back every edge that it removed.
         base = on_own_graph(base, model.encode(data))
     start.base = base if recipe and not model.costly else base.requires_grad_(False)
-    options = {"holdout": holdout, "max_terms": check_count(max_terms, "max_terms")}
+    options: dict[str, Any] = {"holdout": holdout, "max_terms": check_count(max_terms, "max_terms")}
     marks = {"groups": groups, "weights": weights, "counts": counts, "independent": independent}
     own = None if recipe is None else recipe.options.get("l2")
     return fit(start, data, method="refine", l2=own, rng=rng, **options, **marks)
