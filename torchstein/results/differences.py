@@ -22,7 +22,7 @@ def plot(result: "Result", figure: "Figure | None", level: float) -> "Figure":
     """The draws, the leading findings, and the differences at sites and pairs."""
     first, second, *more = (printable(name)[:_LONGEST_NAME] for name in result.samples)
     unit = f"{'one sample − the others' if more else f'{first} − {second}'}, in standard deviations"
-    words = {"names": result.names, "what": "Differences", "unit": unit}
+    words: dict[str, Any] = {"names": result.names, "what": "Differences", "unit": unit}
     # Scores that are pooled over states or samples have no sign.
     if result.site_scores.min(initial=0) >= 0 and result.pair_scores.min() >= 0:
         words["unit"] = "size of the difference, in standard deviations"
