@@ -131,7 +131,7 @@ def fresh() -> None:
     """Independent trials, on a chain whose rare draws lead to wide choices, and back."""
     noise = torch.randn(30, 30, generator=torch.Generator().manual_seed(0))
     table = noise * torch.linspace(4, 0.2, 30)[:, None] - torch.linspace(0, 4, 30)
-    for n_rows, length in [(1, 4), (1, 32), (4, 32), (40, 32)]:
+    for n_rows, length in [(1, 4), (1, 32), (4, 32)]:
         model = ts.Autoregressive(lambda x: table[torch.nn.functional.pad(x, (1, -1))], length, 30)
         sets = ts.sample(model, LEVEL_TRIALS * n_rows, rng=0).split(n_rows)
         options = {"n_resamples": N_COPIES, "independent": True}
