@@ -71,7 +71,8 @@ class Autoregressive(Stepwise):
 
     def prompted(self, x: Any, prompts: Any) -> Data:
         data = self._table(x)
-        tokens, n_given = data.codes.long(), 0
+        tokens = data.codes.long()
+        n_given: Tensor | int = 0
         if isinstance(prompts, Integral):
             n_given = check_count(prompts, "prompts", 0)
         elif prompts is not None:

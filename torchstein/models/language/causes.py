@@ -8,8 +8,8 @@ from torch.nn.functional import pad
 
 from torchstein.models.language.decoding import Decoding, Laws
 
-_TEMPERATURES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0)
-_TEMPERATURES += (1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.5, 2.0)
+_TEMPERATURES: tuple[float, ...] = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
+_TEMPERATURES += (0.98, 1.0, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.5, 2.0)
 _RANKS = (1, 2, 3, 5, 10, 20, 30, 40, 50, 64, 100, 200, 500, 1000)
 _MASSES = (0.5, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 #: Penalties that scale a repeated token's logit, as transformers' does, and that subtract from it.

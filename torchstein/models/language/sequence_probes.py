@@ -161,7 +161,7 @@ class SequenceProbes:
         for kind in values.keys() & sums.keys():
             sums[kind].index_add_(0, at.rows, values[kind].to(sums[kind].dtype))
         # In these kinds a token adds to one probe at most, and to none at a negative index.
-        single = {
+        single: dict[str, tuple[Tensor, Tensor | int]] = {
             "position": (stretch[:, None].expand_as(tokens), at.log_chances),
             "token": (self.counts.to(tokens.device)[tokens], 1),
             "transition": (at.earlier[:, :1] * self.size + tokens, 1),
