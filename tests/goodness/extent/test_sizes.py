@@ -61,6 +61,12 @@ def test_a_model_too_large_to_list_is_drawn_from():
     assert 0 < result.excess_loss[1] < 0.3 * correlation - math.log(math.cosh(0.3))
 
 
+def test_rows_far_beyond_the_models_own_still_show_a_cost():
+    rows = ts.sample(ts.Ising.lattice((3, 6), coupling=0.5, field=0.05), 400, rng=0)
+    result = ts.gof_test(ts.Independent(torch.zeros(18)), rows, rng=0, n_resamples=39)
+    assert 1 < result.excess_loss[1] < 18 * math.log(2)
+
+
 def test_a_weak_finding_is_covered_among_the_trials_that_report_it():
     class Rows:
         def point(self, tail):

@@ -141,6 +141,10 @@ def _corrected(
         # Few draws reach either tail, so f is not known there.
         ranked, few = (rows @ theta).sort().values, min(FEWEST_CARRIERS, len(rows) // 2)
         own, tilts = (values.clamp(ranked[few], ranked[-few]) for values in (own, tilts))
+        # Where the data lies beyond the draws, the fit runs far past what is left of it here.
+        damping = 0.5 ** torch.arange(8, device=own.device)
+        gains = damping * (shares @ own) - (damping.outer(tilts) + chances).logsumexp(1)
+        own, tilts = own * damping[gains.argmax()], tilts * damping[gains.argmax()]
     log_z = (tilts + chances).logsumexp(0)
     variance = float(((tilts - log_z).exp() - 1).square().mean()) / n_draws if halved else 0.0
     return own - log_z, variance
