@@ -30,7 +30,9 @@ def draw(
     for edge, weight, sign in zip(network.edges, weights, network.signs, strict=True):
         style = {"linewidth": 0.3 + 3 * weight, "linestyle": ":" if sign < 0 else "-"}
         axes.plot(*_chord(*places[edge]).T, color="#7d8791", alpha=0.2 + 0.6 * weight, **style)
-    axes.scatter(*places.T, np.clip(2000 / d, 1, 70), INK, zorder=4, rasterized=d > 1000)
+    axes.scatter(
+        places[:, 0], places[:, 1], s=np.clip(2000 / d, 1, 70), c=INK, zorder=4, rasterized=d > 1000
+    )
     placed = [(k, f) for k, f in enumerate(findings, 1) if 0 < len(f.sites) <= _WIDEST][
         :_MOST_FINDINGS
     ]
@@ -73,17 +75,28 @@ def _finding(
         spots = ends.mean(0) * np.array([0.85, 0.72, 0.6, 0.48, 0.36])[:, None] + 1e-3
         spots = np.concatenate([spots, spots + 0.12, spots - 0.12])
     room = [min((np.linalg.norm(spot - other) for other in taken), default=1) for spot in spots]
-    taken.append(spot := spots[np.minimum(room, 0.11).argmax()])
+    taken.append(spot := spots[np.array(room).clip(max=0.11).argmax()])
     for line in [chord] if len(ends) == 2 else [np.stack([end, spot]) for end in ends]:
         axes.plot(*line.T, color=colour, linewidth=2 if len(ends) == 2 else 1.4, zorder=3)
     box = {"boxstyle": "circle,pad=0.25", "facecolor": colour, "edgecolor": "white"}
-    axes.text(*spot, str(rank), color="white", ha="center", va="center", size=8, bbox=box, zorder=5)
+    axes.text(
+        spot[0],
+        spot[1],
+        str(rank),
+        color="white",
+        ha="center",
+        va="center",
+        size=8,
+        bbox=box,
+        zorder=5,
+    )
 
 
 def _name(axes: "Axes", place: np.ndarray, name: str, *, bold: bool) -> None:
     right = place[0] >= 0
     axes.text(
-        *(1.05 * place),
+        1.05 * place[0],
+        1.05 * place[1],
         name,
         rotation=np.degrees(np.arctan2(*(place if right else -place)[::-1])),
         rotation_mode="anchor",

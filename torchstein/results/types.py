@@ -233,9 +233,9 @@ class Result:
         elif hasattr(pairs, "toarray"):
             pairs = pairs.toarray()
         derived = ("decided", "error_bounds", "close", "excess_loss", "excess_share")
-        values = {name: getattr(self, name) for name in derived}
-        values["findings"] = [finding.to_dict() for finding in self.findings]
-        return jsonable(replace(self, pair_scores=pairs)) | jsonable(values)
+        more = {name: getattr(self, name) for name in derived}
+        more["findings"] = [finding.to_dict() for finding in self.findings]
+        return jsonable(replace(self, pair_scores=pairs)) | jsonable(more)
 
     def plot_network(self, figure: "Figure | None" = None) -> "Figure":
         """The model's strongest couplings, with the findings drawn on them and numbered.

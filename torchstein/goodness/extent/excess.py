@@ -41,7 +41,8 @@ def excess_loss(moments: Moments, evidence: Evidence) -> tuple[float, float] | N
     centre = law.shares.double() @ listed
     spread = (law.shares.double() @ (listed - centre).square()).sqrt() + 1e-6
     own, listed = ((own - centre) / spread).float(), ((listed - centre) / spread).float()
-    gains, margins, noise = [], [], 2 / evidence.units.worth + 1 / law.size
+    gains, margins = list[float](), list[float]()
+    noise = 2 / evidence.units.worth + 1 / law.size
     for half in (first, ~first):
         train, test = by_bucket[half].sum(0), by_bucket[~half].sum(0)
         train, test = train / train.sum(), test / test.sum()
@@ -70,7 +71,8 @@ def _candidates(
     """
     most = min(MOST_FEATURES, 4 * rows_per_piece(max(len(moments.law.codes), len(shares))))
     low = sum(len(terms.members) for terms in moments.terms[:2])
-    dense, picks, spreads, charges = low if low <= 2 * most else 0, [], [], []
+    dense = low if low <= 2 * most else 0
+    picks, spreads, charges = list[Tensor](), list[Tensor](), list[Tensor]()
     sums = moments.sums(evidence.codes, shares)
     for order, (expected, variance) in enumerate(moments.expected):
         spread = (variance + noise * moments.reaches[order].square()).sqrt()

@@ -54,8 +54,8 @@ def finding_sizes(
         if unclear and term and len(term) <= WIDEST and (own := law()):
             estimate, error = _by_itself(term, indicators, own, evidence)
         sound = estimate * finding.direction > 0 and math.isfinite(error)
-        n_probes = math.comb(model.n_sites, order := len(finding.sites))
-        n_probes *= (len(indicators.used) / model.n_sites) ** order
+        order, per_site = len(finding.sites), len(indicators.used) / model.n_sites
+        n_probes = math.comb(model.n_sites, order) * per_site**order
         sizes.append(_selected(estimate, error, finding, n_probes, evidence) if sound else None)
     return sizes
 

@@ -108,7 +108,7 @@ class Search:
             if len(wider):
                 families.append(Products("wider", Weights(), indicators, wider))
         sets = Sets([model], self.codes[None], self.size * self.shares[None])
-        found = []
+        found: list[Term] = []
         for family, sums in zip(
             families, residual_sums(sets, families, self.generator), strict=True
         ):
