@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import dropout
 
 import torchstein as ts
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 MODEL = ts.Ising.lattice((3,))
 ROWS = ts.sample(MODEL, 20, rng=0)

@@ -26,7 +26,7 @@ from torchstein.likelihood.scores import LOSSES, LossName, Scores, checked_loss,
 from torchstein.model import Model
 from torchstein.models import family_named
 from torchstein.results.types import LEVEL
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 if TYPE_CHECKING:
     import pandas as pd

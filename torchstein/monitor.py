@@ -21,7 +21,7 @@ from torchstein.goodness.snapshot import Snapshot, unwrapped
 from torchstein.goodness.stream import Stream
 from torchstein.likelihood.scores import quick_likelihood
 from torchstein.results.types import Result
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 
 class Monitor:

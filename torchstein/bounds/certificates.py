@@ -18,7 +18,7 @@ from torchstein.bounds.statistics import named
 from torchstein.exact.enumeration import can_enumerate
 from torchstein.exact.functions import Statistic, lipschitz_constants
 from torchstein.model import Model
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 METHODS = ("contraction", "dobrushin", "spectral")
 

@@ -33,7 +33,7 @@ from torchstein.fitting.flat import trainable
 from torchstein.fitting.missing import Completions
 from torchstein.model import Model
 from torchstein.models import driven, family_named, tied_form
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 
 @plain_modes()

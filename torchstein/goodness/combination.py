@@ -35,7 +35,7 @@ class Scored:
             tell how the probes are correlated.
         observed: (probes,) each raw statistic's mean over the rows, once that is known.
         expected: (probes,) the mean that the model expects.
-        eigenvalues: (1 + draws,) for a family with ``matrix_places``.
+        joint: (1 + draws,) a fourth norm of the whole family, such as its top eigenvalue.
     """
 
     probes: Probes
@@ -45,7 +45,7 @@ class Scored:
     noise: Callable[[Tensor], Tensor]
     observed: Tensor | None = None
     expected: Tensor | None = None
-    eigenvalues: Tensor | None = None
+    joint: Tensor | None = None
 
 
 def threshold(n_probes: int) -> float:
@@ -111,7 +111,7 @@ def combine(scored: Sequence[Scored]) -> np.ndarray:
     """(1 + draws,): −log of the weighted harmonic mean of the tail probabilities."""
     terms, total = [], 0.0
     for family in scored:
-        columns = [*family.norms.T, family.eigenvalues]
+        columns = [*family.norms.T, family.joint]
         for share, column in zip(family.probes.weights, columns, strict=True):
             if share and column is not None:
                 draws = column.double().cpu().numpy()

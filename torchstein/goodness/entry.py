@@ -23,7 +23,7 @@ from torchstein.goodness.rows import Rows
 from torchstein.model import Model
 from torchstein.results.types import LEVEL, Result, Route
 from torchstein.sampling.mixing import MixingError
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 NULLS: dict[Route, Callable[[Plan, Generator], Draws]] = {
     "exact": versions.draw,

@@ -17,7 +17,7 @@ from torchstein.likelihood.brackets import MOST_PARTICLES, bracket
 from torchstein.likelihood.sums import ExactSums
 from torchstein.model import Model
 from torchstein.sampling.annealing import blank_row
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 TOLERANCE = 0.1
 

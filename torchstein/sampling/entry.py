@@ -29,7 +29,7 @@ from torchstein.sampling.mixing import Snapshot, snapshot, spread_starts, unmixe
 from torchstein.sampling.moves import needs_exchanges
 from torchstein.sampling.series import series
 from torchstein.sampling.tempering import Ladders, find_ladder
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 MAX_SWEEPS = 8192
 _SHORTEST_LAG = 4

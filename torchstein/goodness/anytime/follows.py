@@ -24,7 +24,7 @@ from torchstein.goodness.options import Options
 from torchstein.goodness.snapshot import unwrapped
 from torchstein.model import Model
 from torchstein.results.types import Result
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 MAX_ROWS = 20_000
 #: A sampler is first asked for this many rows, and then for as many as it has given.

@@ -63,12 +63,12 @@ def _permuted(sides: Sides, probes: Probes, sums: Tensor, members: Tensor) -> Sc
         means = chosen @ belongs / (sides.sizes @ belongs)
         return (chosen - means @ belongs.T * sides.sizes) * sides.signs[indices // len(values)]
 
-    contrasts, eigenvalues = sides.of(probes, sums), None
+    contrasts, joint = sides.of(probes, sums), None
     if (places := contrasts.matrix_places()) is not None:
-        eigenvalues = top_eigenvalues(places, (members == 0).float() @ (values.T * scales))
+        joint = top_eigenvalues(places, (members == 0).float() @ (values.T * scales))
     return Scored(
         probes=contrasts,
-        eigenvalues=eigenvalues,
+        joint=joint,
         norms=combination.join_norms(tiles),
         standardised=(totals * scales).flatten(),
         scores=(totals / (alone + probes.floor + 1e-20).sqrt()).flatten(),

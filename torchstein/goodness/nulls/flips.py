@@ -151,11 +151,11 @@ def _score(
             draws.index_add_(1, few, noise * lacking[tile[few]])
         tiles.append(norms(draws, beyond))
         whole += [] if places is None else [draws]
-    eigenvalues = None
+    joint = None
     if places is not None:
-        eigenvalues = top_eigenvalues(places, torch.cat([standardised[None], torch.cat(whole, 1)]))
+        joint = top_eigenvalues(places, torch.cat([standardised[None], torch.cat(whole, 1)]))
     return Scored(
-        eigenvalues=eigenvalues,
+        joint=joint,
         probes=family.probes,
         norms=torch.cat([norms(standardised[None], beyond), join_norms(tiles)]),
         standardised=standardised,

@@ -94,7 +94,7 @@ def _score(probes: Probes, sums: Tensor) -> Scored:
     scores = (centred[0] - centred[1:].mean(0)) / (simulated.square().mean(0) + floor).sqrt()
     places = probes.matrix_places()
     return Scored(
-        eigenvalues=None if places is None else top_eigenvalues(places, standardised),
+        joint=None if places is None else top_eigenvalues(places, standardised),
         probes=probes,
         norms=combination.tiled_norms(standardised),
         standardised=standardised[0],

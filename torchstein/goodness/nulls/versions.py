@@ -95,12 +95,12 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
         chosen = sums[indices, :, 1:]
         return (chosen - chosen.mean(2, keepdim=True)).flatten(1)
 
-    eigenvalues = probes.mixture(sums, slots)
+    joint = probes.mixture(sums, slots)
     if (places := probes.matrix_places()) is not None:
         parts = (sums - sums.mean(2, keepdim=True)).flatten(1).T / (variance + floor).sqrt()
-        eigenvalues = top_eigenvalues(places, parts, slots)
+        joint = top_eigenvalues(places, parts, slots)
     return Scored(
-        eigenvalues=eigenvalues,
+        joint=joint,
         probes=probes,
         norms=family_norms,
         standardised=deviation / (variance + floor + 1e-30).sqrt(),

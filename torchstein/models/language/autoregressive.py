@@ -21,7 +21,7 @@ from torchstein.models.language.decoding import Decoding, Laws, draw_tokens
 from torchstein.models.language.sequence_probes import SequenceProbes
 from torchstein.models.language.sequences import ABSENT, DRAWN, GIVEN, for_each_row
 from torchstein.models.language.stepwise import Stepwise
-from torchstein.vetting import TOLERANCE
+from torchstein.sampling.vetting import TOLERANCE
 
 #: A network holds at least this many numbers for each site, however few its states.
 _CELLS_PER_SITE = 256

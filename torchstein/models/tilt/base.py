@@ -16,7 +16,7 @@ from torchstein.fitting.optimisation import Metric
 from torchstein.fitting.tilt_loss import TiltLoss
 from torchstein.model import Model
 from torchstein.models import built_from, description
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 if TYPE_CHECKING:
     from torchstein.probes.base import Probes

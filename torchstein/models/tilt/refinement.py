@@ -11,7 +11,7 @@ from torchstein.fitting.entry import fit
 from torchstein.fitting.family import on_own_graph
 from torchstein.model import Model
 from torchstein.models.tilt.static import Tilted
-from torchstein.vetting import vet
+from torchstein.sampling.vetting import vet
 
 
 @plain_modes()
