@@ -1,4 +1,4 @@
-"""Hooks for mkdocs: the README as home page and menu, and doctests shown as code."""
+"""Hooks for mkdocs: the README as home page, and doctests shown as code."""
 
 import re
 from pathlib import Path
@@ -12,11 +12,8 @@ README = Path(__file__).parents[1] / "README.md"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Add the README, and order the menu as its table does. Pages that it omits come last."""
+    """Add the README as the home page."""
     text = README.read_text(encoding="utf-8")
-    listed = re.findall(r"^\|.*?\]\(docs/([^)#]+\.md)", text, re.MULTILINE)
-    pages = [page.src_uri for page in files.documentation_pages()]
-    config.nav = [{"Home": "index.md"}, *dict.fromkeys(listed + pages)]
     # Files outside docs/ are no part of the site, so a link to one becomes plain text.
     text = re.sub(r"\[([^\]]+)\]\((?!docs/|https?:|#)[^)]+\)", r"\1", text)
     files.append(File.generated(config, "index.md", content=text.replace("](docs/", "](")))

@@ -38,16 +38,14 @@ def count_law(rows: ts.Data | torch.Tensor) -> pd.Series:
     return pd.Series(counts).value_counts(normalize=True).sort_index()
 
 
-def criticise(data: ts.Data, n_seeds: int = 1) -> tuple[dict[str, ts.Model], pd.DataFrame]:
+def criticise(data: ts.Data) -> tuple[dict[str, ts.Model], pd.DataFrame]:
     """The fits to one half, and their verdicts and losses on the other."""
     training, held = halves(data)
     models, rows = {}, {}
     for name, (family, method) in CANDIDATES.items():
         model = models[name] = ts.fit(family, training, method=method, rng=0)
-        results = [ts.gof_test(model, held, refit=False, rng=seed) for seed in range(n_seeds)]
-        rejected = sum(result.pvalue <= 0.05 for result in results)
-        verdict = f"{rejected}/{n_seeds}" if n_seeds > 1 else f"p {p_text(results[0])}"
-        rows[name] = {"result": results[0], "gap": results[0].gap, "verdict": verdict}
+        result = ts.gof_test(model, held, refit=False, rng=0)
+        rows[name] = {"result": result, "gap": result.gap, "verdict": f"p {p_text(result)}"}
     losses = ts.compare(models, held, refit=False, rng=0).table
     return models, pd.DataFrame.from_dict(rows, orient="index").join(losses)
 
@@ -146,14 +144,13 @@ def main() -> None:
     for size in progress(SIZES, "Populations"):
         cells = recording.select(order[:size].sort().values)
         models, by_repeat[size] = criticise(cells)
-        # A test by segment keeps one random row of each, so its verdict varies with the seed.
-        _, by_segment[size] = criticise(cells.annotate(groups=segments), n_seeds=10)
+        _, by_segment[size] = criticise(cells.annotate(groups=segments))
         draws = {name: ts.sample(model, N_DRAWS, rng=0) for name, model in models.items()}
         rows = {"data": halves(cells)[1], **draws}
         laws[size] = pd.DataFrame({name: count_law(values) for name, values in rows.items()})
     tables = {"repeat": pd.concat(by_repeat), "segment": pd.concat(by_segment)}
     for unit, table in tables.items():
-        print(f"By {unit}: the best loss or the excess over it (p, or the seeds that reject)")
+        print(f"By {unit}: the best loss or the excess over it (p)")
         cells = table.apply(cell_text, axis=1).unstack()[list(CANDIDATES)]
         print_table(cells.rename_axis("Cells").reset_index())
     print("Synchrony on new repeats")

@@ -78,8 +78,8 @@ def house(members: ts.Data) -> ts.Result:
         results[name] = ts.gof_test(model, data, independent=True, rng=0)
         print(f"\n{name}\n{results[name]}")
         rows.append(
-            {"model": name, "p": p_text(cautious), "rows used": round(cautious.effective_rows)}
-            | {"p, all rows": p_text(results[name]), "gap": results[name].gap}
+            {"model": name, "p": p_text(cautious), "effective rows": round(cautious.effective_rows)}
+            | {"p, if independent": p_text(results[name]), "gap": results[name].gap}
             | ranking(comparison, name)
         )
     print_table(rows)

@@ -2,13 +2,14 @@
 
 import re
 import time
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torchstein as ts
 
-PAGE = Path(__file__).parents[2] / "docs" / "training.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guide" / "training.md"
 REPEATS = 3
 
 
@@ -28,11 +29,13 @@ class TimedMonitor(ts.Monitor):
 
 
 def main() -> None:
-    example = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[0]
+    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+    # The first block makes the file, and the second trains on it.
+    example = "".join(blocks[:2])
     ts.Monitor = TimedMonitor
     for label in ["first run, which loads the compiled kernels", *["again"] * REPEATS]:
         TimedMonitor.seconds, start = 0.0, time.perf_counter()
-        with redirect_stdout(StringIO()):
+        with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(StringIO()):
             exec(example, {})
         checks = TimedMonitor.seconds
         rest = time.perf_counter() - start - checks
