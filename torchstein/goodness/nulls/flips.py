@@ -60,7 +60,11 @@ def flip_signs(
         n_draws: The number of draws.
         generator: For the signs.
     """
-    families = [family for family in families if family.alone.any()]
+    families = [
+        family._replace(floor=torch.as_tensor(family.floor).to(family.alone))
+        for family in families
+        if family.alone.any()
+    ]
     if not families:
         return np.zeros(1), [], NOTHING_LEFT
     fractions = sizes / sizes.sum()
@@ -77,7 +81,7 @@ def flip_signs(
         memory = Memory.of(scaled, levels, fractions)
     spreads, fractions = [memory.widened(spread) for spread in spreads], memory.merged(fractions)
     signs = torch.randint(2, (n_draws, len(fractions)), generator=generator, device=sizes.device)
-    multipliers = torch.cat([1 - 2 * signs.float(), memory.multipliers(n_draws, generator)], 1)
+    multipliers = torch.cat([1 - 2 * signs, memory.multipliers(n_draws, generator)], 1).float()
     # Centring took each bucket's share of the rows from its variance.
     restored = 1 / (1 - fractions.square().sum()).clamp(min=0.05)
     squares = [spread.square().sum(1) * restored for spread in spreads]
@@ -148,7 +152,7 @@ def _score(
         draws = multipliers @ columns[tile].T
         if len(few := lacking[tile].nonzero()[:, 0]):
             noise = torch.randn(len(draws), len(few), generator=generator, device=draws.device)
-            draws.index_add_(1, few, noise * lacking[tile[few]])
+            draws.index_add_(1, few, noise.float() * lacking[tile[few]])
         tiles.append(norms(draws, beyond))
         whole += [] if places is None else [draws]
     joint = None
