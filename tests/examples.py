@@ -31,11 +31,10 @@ def agree(shown, printed):
 
 
 def _close(shown, printed):
-    # Whole numbers are counts and labels, which rounding does not move.
-    if not set(".e") & set(shown + printed):
-        return shown == printed
     a, b = (Decimal(number.replace(",", "")) for number in (shown, printed))
-    last_digit = Decimal(10) ** min(a.as_tuple().exponent, b.as_tuple().exponent)
+    exponent = min(a.as_tuple().exponent, b.as_tuple().exponent)
+    # Small whole numbers are counts and labels, which rounding does not move.
+    last_digit = Decimal(10) ** exponent if exponent else 0
     return abs(a - b) <= max(last_digit, TOLERANCE * abs(a))
 
 

@@ -52,6 +52,7 @@ def test_stale_output_is_caught_and_rewritten(tmp_path):
     [
         ("observed 0.0593,\n   expected 8.2", "observed 0.06, expected 8.3", True),
         ("1,500 rows, p = 1.1e-05", "1,500 rows, p = 1.2e-05", True),
+        ("× 230 (48 to 940)", "× 240 (47 to 950)", True),
         ("is rejected", "is not rejected", False),
         ("pair (3, 16)", "pair (3, 17)", False),
         ("p = 0.04", "p = 0.4", False),
