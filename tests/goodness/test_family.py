@@ -189,3 +189,10 @@ def test_the_jackknife_takes_over_where_chains_do_not_mix(monkeypatch):
     monkeypatch.setattr("torchstein.sampling.entry.Sampler.draw", stuck)
     result = ts.gof_test(ISING, rows, refit=True, rng=0)
     assert (result.route, result.findings[0].sites) == ("jackknife", (0, 2, 5))
+
+
+def test_a_few_wrong_pairs_in_adjacent_columns_are_named():
+    couplings = torch.diag(torch.tensor([0.2, 0, 0.2, 0, 0.2]), 1)
+    rows = ts.exact.sample(ts.Ising(couplings + couplings.T), 2000, rng=0)
+    result = ts.gof_test(ts.fit(ts.Independent, rows), rows, rng=0)
+    assert {finding.sites for finding in result.findings[:3]} == {(0, 1), (2, 3), (4, 5)}

@@ -62,10 +62,14 @@ def _not_from_lower_orders(labels: list[Label], scores: np.ndarray, n_rows: floa
     for label, square in zip(labels, scores**2, strict=True):
         key = label.sites if len(label.sites) == 2 else label.kind
         squares[key] = max(square, squares.get(key, 0))
+    strongest_pair = max((v for key, v in squares.items() if isinstance(key, tuple)), default=0)
 
     def is_own(label: Label, score: float) -> bool:
         if label.kind == "spread":
             return abs(score) * math.sqrt(n_rows) >= squares.get("scale", 0)
+        if label.kind == "distance":
+            # A sum that a few wrong pairs account for would only hide their names.
+            return score**2 > 4 * strongest_pair
         if len(label.sites) < 3 or label.kind == "region":
             return True
         within = max(squares.get(pair, 0) for pair in combinations(label.sites, 2))

@@ -137,6 +137,6 @@ def informative(data: Data) -> Tensor:
 
 def left_out(n_rows: int, lags: int = 0) -> tuple[str, ...]:
     """The note on rows that were not ``informative``, if there were any."""
-    history = f"without {count(lags, 'complete row')} just before, " * bool(lags)
-    note = f"Left out {count(n_rows, 'row')} {history}with no value at all, or of weight zero."
+    history = f"did not follow {count(lags, 'complete row')}, " * bool(lags)
+    note = f"Left out {count(n_rows, 'row')} that {history}had no value at all, or had no weight."
     return (note,) * bool(n_rows)

@@ -167,7 +167,7 @@ def _tolerance(result: "Result") -> str:
 
 def _cost(estimate: float, low: float, share: float | None) -> str:
     if not estimate:
-        return "No correction that was tried predicted held-out rows any better."
+        return "A quick correction gained nothing on held-out rows; ts.refine searches further."
     text = f"A corrected model gains {estimate:.2g} nats a row on held-out rows "
     text += f"(at least {rounded(low, up=False)})." if low else "(which may be chance)."
     if share is not None:
