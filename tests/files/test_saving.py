@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 import torchstein as ts
 from torchstein.data.fingerprints import parameter_fingerprint
 from torchstein.files.saving import _checksum
-from torchstein.models import FAMILIES, family_named
+from torchstein.models import DEFINED_BY_CODE, FAMILIES, family_named
 
 VERSION_1 = Path(__file__).with_name("version_1")
 ROWS = ts.as_data(
     np.random.default_rng(0).choice(["no", "yes"], (40, 3)), names=["cough", "fièvre", "=A1"]
 )
-SAVED = sorted(FAMILIES.keys() - {"energymodel", "maskedlm"})
+SAVED = sorted(FAMILIES.keys() - DEFINED_BY_CODE)
 
 
 def example(family):

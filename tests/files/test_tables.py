@@ -136,7 +136,10 @@ def test_any_bytes_give_data_or_a_message(write, content):
     try:
         data = ts.read(write(content))
     except ValueError as error:
-        assert error.__cause__ is None or content.startswith(b"\x1f\x8b")  # noqa: PT017
+        # Only a file that begins as another format may be called damaged.
+        signs = (b"\x1f\x8b", b"<graphml")
+        other_format = isinstance(content, bytes) and content.startswith(signs)
+        assert error.__cause__ is None or other_format  # noqa: PT017
     else:
         assert data.codes.shape == data.shape
         assert all(int(c.max()) < len(s) for c, s in zip(data.codes.T, data.states, strict=True))
