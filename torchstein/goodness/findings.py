@@ -109,7 +109,8 @@ def _leaders(
         alike = noise @ noise[best] / np.sqrt(left * left[best])
         doubt = 1 - alike**2 + second_order(scores, alike)
         twins = (abs(alike) > TWINS) & ((scores[best] - alike * scores) ** 2 < DISTINCT**2 * doubt)
-        simpler = eligible & twins & (handicaps < handicaps[best])
+        # A probe of the whole row never displaces one that names its sites.
+        simpler = eligible & twins & (handicaps < handicaps[best]) & (whole[best] | ~whole)
         leader = int(np.where(simpler, handicaps, np.inf).argmin()) if simpler.any() else best
         leaders.append(leader)
         length = math.sqrt(left[leader])
