@@ -74,6 +74,19 @@ def test_one_law_is_rejected_at_the_level(route, designs):
     assert_level(pvalues, slack=1.0 if route == "permutation" else 1.6)
 
 
+def test_the_noise_of_a_few_large_groups_is_not_learnt_as_a_difference():
+    """Probes that are fitted to the pooled rows reject nearly all of these."""
+    rng, pvalues = np.random.default_rng(0), []
+    for trial in range(40):
+        rows = rng.integers(0, 2, (416, 8))
+        samples = [rows[:16].repeat(25, 0), rows[16:]]
+        groups = [np.arange(16).repeat(25), None]
+        result = ts.difference_test(samples, groups=groups, n_resamples=99, rng=trial)
+        assert (result.route, result.decided) == ("signs", True)
+        pvalues.append(result.pvalue)
+    assert_level(pvalues)
+
+
 @pytest.mark.parametrize("design", [unequal, paired, like_groups, unlike_groups, weighted, serial])
 def test_every_design_names_the_site_and_the_sample_that_has_more(design):
     rng = np.random.default_rng(1)
