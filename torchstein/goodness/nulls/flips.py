@@ -137,7 +137,9 @@ def _score(
     carried = (expected >= 4 * FEWEST_EVENTS * floor) | (
         (carriers >= MANY_CARRIERS) & (own > 2 * expected)
     )
-    scale = carried * variance(own).rsqrt()
+    # Otherwise the probes that a signal moves would fill the draws' norms, and hide the others.
+    unknown = (slow - known).square().sum(1)
+    scale = carried * (variance(own) + unknown).rsqrt()
     columns, standardised = torch.cat([parts, slow], 1) * scale[:, None], total * scale
     columns, standardised = memory.discounted(columns, standardised, known * scale[:, None])
     # Where the expected events never came, the shares are too alike to show how the total varies.
@@ -163,6 +165,6 @@ def _score(
         probes=family.probes,
         norms=torch.cat([norms(standardised[None], beyond), join_norms(tiles)]),
         standardised=standardised,
-        scores=standardised * (variance(own) / variance(squares)).sqrt(),
+        scores=standardised * ((variance(own) + unknown) / (variance(squares) + unknown)).sqrt(),
         noise=lambda indices: spread[indices],
     )
