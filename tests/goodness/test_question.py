@@ -7,7 +7,9 @@ import torch
 
 import torchstein as ts
 from torchstein.data.fingerprints import parameter_fingerprint
+from torchstein.fitting.flat import assign, flat_gradient, flatten
 from torchstein.goodness.plan import check_family_cost
+from torchstein.goodness.question import Question
 
 
 @pytest.fixture
@@ -142,3 +144,25 @@ def test_a_class_is_not_a_model(rows):
 def test_a_lasso_fit_says_that_its_graph_is_not_what_was_tested(rows):
     result = ts.gof_test(ts.fit(ts.Ising, rows, l1=0.05), rows, n_resamples=1, rng=0)
     assert "lasso" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "options"),
+    [
+        (ts.Independent, (2, 2, 4, 3), {}),
+        (ts.Potts, (2, 2, 4, 3), {}),
+        (ts.Ordinal, (2, 2, 4, 3), {}),
+        (ts.FactorGraph, (2, 2, 4, 3), {}),
+        (ts.LatentClass, (2, 2, 4, 3), {"n_classes": 2}),
+        (ts.KPairwise, (2,) * 6, {}),
+        (ts.KPairwise, (2,) * 6, {"graph": torch.eye(6).flip(0)}),
+    ],
+)
+def test_the_verdict_counts_the_dimension_of_the_family(family, sizes, options):
+    every = torch.cartesian_prod(*map(torch.arange, sizes))
+    model = ts.fit(family, every, rng=0, **options).double()
+    generator = torch.Generator().manual_seed(0)
+    assign(model, torch.randn(flatten(model).shape, generator=generator).double())
+    slopes = torch.cat([flat_gradient(v, model, again=True) for v in model.log_density(every)])
+    rank = int(torch.linalg.matrix_rank(slopes - slopes[0], rtol=1e-9))
+    assert Question(model, family=True).claim.endswith(f"with {rank} parameters")

@@ -72,7 +72,8 @@ class Question:
             n_edges, n_pairs = len(graph[0]), math.comb(model.n_sites, 2)
             share = "all" if n_edges == n_pairs else f"{n_edges:,} of"
             claim += f" on {share} {count(n_pairs, 'edge')}"
-        return f"{claim}, with {count(n_parameters(model), 'parameter')}"
+        n_free = min(n_parameters(model), sum(block.n_free for block in model.estimates()))
+        return f"{claim}, with {count(n_free, 'parameter')}"
 
 
 def choose_question(

@@ -18,11 +18,19 @@ class Estimates(NamedTuple):
         kind: What they are called, such as "coupling".
         values: In any shape. Entries that are not finite, such as padding, are left out.
         labels: What each entry belongs to, in row-major order. It is read only for a table.
+        free: How many of them can change the law on their own, if not all.
     """
 
     kind: str
     values: Tensor
     labels: Iterable[Any]
+    free: int | None = None
+
+    @property
+    def n_free(self) -> int:
+        """What they add to the dimension of the family."""
+        n_finite = int(self.values.isfinite().sum())
+        return n_finite if self.free is None else min(self.free, n_finite)
 
 
 def by_state(

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import combinations, product
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -308,7 +308,16 @@ class FactorGraph(Model):
             values = ([f"{self.names[i]}={state}" for state in self.states[i]] for i in scope)
             yield from map(", ".join, product(*values))
 
-        return [Estimates("factor", table, cells(scope)) for scope, table in self.factors]
+        counted: set[tuple[int, ...]] = set()
+
+        def free(scope: Sequence[int]) -> int:
+            """The interactions within this scope that no earlier factor holds."""
+            new = {s for k in range(len(scope)) for s in combinations(sorted(scope), k + 1)}
+            new -= counted
+            counted.update(new)
+            return sum(math.prod(self.cardinalities[i] - 1 for i in sites) for sites in new)
+
+        return [Estimates("factor", t, cells(scope), free(scope)) for scope, t in self.factors]
 
     def penalised(self) -> list[nn.Parameter]:
         return [group.entries for group in self.tables.groups if group.order > 1]

@@ -106,9 +106,11 @@ class LatentClass(Mixture):
         classes, first = [f"class {k}" for k in range(self.n_classes)], int(self.n_states == 2)
         cells = list(by_state(self.names, self.states, range(first, self.n_states)))
         chances = self.probabilities.masked_fill(self.padding.T, torch.nan)[..., first:]
+        labels = (f"{cell} | {k}" for k in classes for cell in cells)
+        free = self.n_classes * (sum(self.cardinalities) - self.n_sites)
         return [
-            Estimates("share", self.shares, classes),
-            Estimates("probability", chances, (f"{c} | {k}" for k in classes for c in cells)),
+            Estimates("share", self.shares, classes, self.n_classes - 1),
+            Estimates("probability", chances, labels, free),
         ]
 
     def components(self, parts: Parts) -> tuple[Tensor, Tensor]:

@@ -85,7 +85,7 @@ class Independent(Model):
         if self.fields.ndim == 1:
             return [Estimates("field", self.fields, self.names)]
         labels = by_state(self.names, self.states, range(self.n_states))
-        return [Estimates("field", self._table(), labels)]
+        return [Estimates("field", self._table(), labels, sum(self.cardinalities) - self.n_sites)]
 
     def penalised(self) -> list[nn.Parameter]:
         return []

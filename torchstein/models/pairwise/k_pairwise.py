@@ -99,8 +99,10 @@ class KPairwise(Ising):
         return Model.jump(self, codes, generator)
 
     def estimates(self) -> list[Estimates]:
-        counts = range(1, self.n_sites + 1)
-        return [*super().estimates(), Estimates("potential", self._potential()[1:], counts)]
+        # The fields can stand in for its slope, and all the couplings for its curve.
+        counts, free = range(1, self.n_sites + 1), self.n_sites - 1
+        free -= "pair" in super().absorbed_probes()
+        return [*super().estimates(), Estimates("potential", self._potential()[1:], counts, free)]
 
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights, self.bends]

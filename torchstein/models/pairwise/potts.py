@@ -116,9 +116,11 @@ class Potts(Pairwise):
             for one in cells[i * q : i * q + q]
             for other in cells[j * q : j * q + q]
         )
+        free = (~self.padding).sum(1) - 1
+        couplings = self.weights.masked_fill(lacking, torch.nan)
         return [
-            Estimates("coupling", self.weights.masked_fill(lacking, torch.nan), pairs),
-            Estimates("field", self._padded_fields(), cells),
+            Estimates("coupling", couplings, pairs, int((free[first] * free[second]).sum())),
+            Estimates("field", self._padded_fields(), cells, int(free.sum())),
         ]
 
     def _kernel(self) -> tuple[Callable[..., Tensor], Tensor]:
