@@ -99,6 +99,9 @@ SETTINGS = {
         trial, partial(shifted, HEALTHY, ILL, (209, 146)), family=ts.Ising
     ),
     "Ising, which misfits a random split of bfi": partial(trial, split, family=ts.Ising),
+    "Ising, 20 groups of 30, 100 of 3": partial(
+        trial, partial(grouped, [30] * 20, [3] * 100), family=ts.Ising
+    ),
 }
 
 if __name__ == "__main__":

@@ -114,7 +114,9 @@ def interaction_probes(
     indicators, graph = Indicators(model, data.codes), fitted.allowed_edges()
     every = not graph or len(graph[0]) == math.comb(model.n_sites, 2)
     kept = (absorbed - _REPLACED) | ({"synchrony"} if every else set())
-    probes = [Strength(WEIGHTS["scale"]), *(f for f in portfolio if f.name in kept)]
+    # Among dependent rows, the fit follows the noisier sample, whose interactions then look strong.
+    probes: list[Probes] = [Strength(WEIGHTS["scale"])] if data.independent else []
+    probes += [family for family in portfolio if family.name in kept]
     ranked = model.n_states > 2 and all(data.ordered) and model.n_sites <= MOST_RANKED
     if ranked:
         sites = torch.arange(model.n_sites, device=model.device)

@@ -74,15 +74,16 @@ def test_one_law_is_rejected_at_the_level(route, designs):
     assert_level(pvalues, slack=1.0 if route == "permutation" else 1.6)
 
 
-def test_the_noise_of_a_few_large_groups_is_not_learnt_as_a_difference():
-    """Probes that are fitted to the pooled rows reject nearly all of these."""
+@pytest.mark.parametrize(("family", "route"), [(None, "signs"), (ts.Ising, "jackknife")])
+def test_the_noise_of_a_few_large_groups_is_not_learnt_as_a_difference(family, route):
+    """Probes that are fitted to the pooled rows reject most of these."""
     rng, pvalues = np.random.default_rng(0), []
-    for trial in range(40):
+    for trial in range(20):
         rows = rng.integers(0, 2, (416, 8))
         samples = [rows[:16].repeat(25, 0), rows[16:]]
         groups = [np.arange(16).repeat(25), None]
-        result = ts.difference_test(samples, groups=groups, n_resamples=99, rng=trial)
-        assert (result.route, result.decided) == ("signs", True)
+        result = ts.difference_test(samples, family=family, groups=groups, rng=trial)
+        assert (result.route, result.decided) == (route, True)
         pvalues.append(result.pvalue)
     assert_level(pvalues)
 

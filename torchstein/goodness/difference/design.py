@@ -23,7 +23,7 @@ class Design:
     """The rows of all samples. A cell holds whole units of one sample, and a stratum some cells.
 
     Attributes:
-        data: The rows, without weights: heavy ones are repeated.
+        data: The rows, without weights: heavy ones are repeated, and so not ``independent``.
         cells: (rows,) the cell of each row.
         members: (cells,) the sample of each cell.
         strata: (cells,) the stratum of each cell.
@@ -67,7 +67,9 @@ class Design:
         if spare := int((dealt < 0).sum()):
             notes += (f"A random {spare:,} rows of the largest sample were not needed.",)
         first = tables[0]
-        data = Data(codes[dealt >= 0], first.names, first.states, first.ordered, independent=True)
+        data = Data(
+            codes[dealt >= 0], first.names, first.states, first.ordered, independent=units.plain
+        )
         return cls(data, dealt[dealt >= 0], members, strata, units, exchangeable, notes)
 
     @property

@@ -83,8 +83,7 @@ def difference_test(
     generator = make_generator(rng, "difference", given.tables[0].codes.device)
     design = Design.of(given, checked_independent(independent), generator, permute=family is None)
     if family is None:
-        data = design.data
-        model, probes = pooled_model(data, generator, learn=design.exchangeable)
+        data, (model, probes) = design.data, pooled_model(design.data, generator)
     else:
         model, data = family_of(family, design.data, generator)
     options = Options.checked(model, refit=None, n_resamples=n_resamples, independent=independent)

@@ -1,8 +1,8 @@
 """The probes for samples with no model, from a rough one that is fitted to all of them at once.
 
 Nothing here knows which sample a row is from, so no choice can favour the real labels among their
-permutations. Where rows cannot change places, the fit's errors are mostly those of the noisier
-sample, and probes that were learnt from it would find that sample different.
+permutations. Where rows are dependent or weighted, though, the fit follows the noise of one sample
+more than another's, and probes that were learnt from it would find that sample different.
 """
 
 from collections.abc import Sequence
@@ -36,8 +36,8 @@ class _Unknown(Independent):
         return None
 
 
-def pooled_model(data: Data, generator: Generator, *, learn: bool) -> tuple[Model, list[Probes]]:
-    """A pairwise model on the strongest correlations, and probes, which may ``learn`` from it."""
+def pooled_model(data: Data, generator: Generator) -> tuple[Model, list[Probes]]:
+    """A pairwise model on the strongest correlations, and the probes that it suggests."""
     order = torch.randperm(len(data), generator=generator, device=generator.device)
     codes = _filled(data.codes, order[:PILOT_VERSIONS], generator)
     pilot, blank = replace(data, codes=codes), _Unknown.blank(data)
@@ -46,10 +46,10 @@ def pooled_model(data: Data, generator: Generator, *, learn: bool) -> tuple[Mode
     ]
     family = Ising if set(blank.cardinalities) == {2} else Potts
     model = family_fit(family.blank(pilot, edges), pilot, generator)
-    guide = model if learn else Independent.blank(data)
+    guide = model if data.independent else Independent.blank(data)
     probes = portfolio(guide, Versions(codes[None], {}), n_rows=len(data))
     probes = for_samples(probes, model, pilot)
-    if not learn or _follows_one_term(Indicators(model, codes), edges):
+    if not data.independent or _follows_one_term(Indicators(model, codes), edges):
         probes = [family for family in probes if family.name not in ("scale", "row")]
     return model, probes
 
