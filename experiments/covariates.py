@@ -126,12 +126,14 @@ def level(trials: int, only: str) -> None:
     print_table(rows)
 
 
-def holm(x: np.ndarray, chances: np.ndarray | None, known: np.ndarray, tested: Callable) -> bool:
-    """Whether any site's logistic score test rejects. Without ``chances``, each site is fitted."""
+def score_tests(
+    x: np.ndarray, chances: np.ndarray | None, known: np.ndarray, tested: Callable
+) -> np.ndarray:
+    """Each site's logistic scores for the terms ``tested``. Without ``chances``, it is fitted."""
     scores = []
     for site in range(D):
         others = np.delete(x, site, 1)
-        design, extra = np.c_[np.ones(len(x)), others, known], tested(others)
+        design, extra = np.c_[np.ones(len(x)), others, known], tested(others - others.mean(0))
         if chances is None:
             slopes = np.zeros(design.shape[1])
             for _ in range(7):
@@ -145,7 +147,13 @@ def holm(x: np.ndarray, chances: np.ndarray | None, known: np.ndarray, tested: C
         else:
             p = chances[:, site]
         scores += list((x[:, site] - p) @ extra / np.sqrt(p * (1 - p) @ extra**2))
-    return 2 * norm.sf(np.abs(scores).max()) * len(scores) <= 0.05
+    return np.array(scores)
+
+
+def holm(*scores: np.ndarray) -> bool:
+    """Whether Holm's procedure rejects any of these normal scores."""
+    every = np.concatenate(scores)
+    return 2 * norm.sf(np.abs(every).max()) * len(every) <= 0.05
 
 
 #: For each planted term: its size, the rows, and the finding that names it.
@@ -156,16 +164,16 @@ PLANTED = {
 }
 
 
-def _planted(term: str, family: bool, seed: int) -> tuple[bool, bool, bool]:
-    """Whether we reject, whether the term comes first, and whether the peer rejects."""
+def _planted(term: str, family: bool, seed: int) -> tuple[bool, bool, bool, bool]:
+    """Whether we reject and name the term first, and whether the peer rejects, told or not."""
     random, (size, n, place) = np.random.default_rng(seed), PLANTED[term]
     if term == "lag":
         x, z = with_history(n, random, size), None
         model = ts.fit(ts.Ising, x, lags=1) if family else KINETIC
         lagged = np.hstack([x[4 - lag : -lag] for lag in range(1, 5)]) - 0.5
-        own, known, further = x[4:], lagged[:, :D], lagged[:, D * family :]
+        own, known = x[4:], lagged[:, :D]
         chances = None if family else KINETIC.prob_one(x)[4:].detach().numpy()
-        peer = holm(own, chances, known, lambda others: further)
+        kinds = {"lag": lambda _: lagged[:, D * family :]}
     else:
         x, z = with_covariates(n, random, term, size)
         # A family absorbs the covariates that it is given, so it is not given the planted one.
@@ -175,18 +183,19 @@ def _planted(term: str, family: bool, seed: int) -> tuple[bool, bool, bool]:
             logits = DENSITY + values[:, 1:] @ SLOPES[1:] @ STATES.T
             x = picked(logits + size * values[:, :1] * STATES[:, 2], random)
         model = ts.fit(ts.Ising, x, covariates=used) if family else GIVEN
+        own, known, lines = x, used.to_numpy(), z.to_numpy()
         chances = None if family else GIVEN.prob_one(x, z).detach().numpy()
-        lines = (z[["dose"]] if family and term == "site" else z).to_numpy()
-
-        def tested(others: np.ndarray) -> np.ndarray:
-            if term == "site":
-                return lines
-            return (lines[:, :, None] * (others - others.mean(0))[:, None]).reshape(n, -1)
-
-        peer = holm(x, chances, used.to_numpy(), tested)
+        kinds = {
+            "site": lambda _: z.drop(columns=used.columns if family else []).to_numpy(),
+            "curve": lambda _: z[["dose", "age"]].to_numpy() ** 2,
+            "pair": lambda others: (lines[:, :, None] * others[:, None]).reshape(n, -1),
+        }
+    if not family:
+        kinds["fields and couplings"] = lambda others: np.c_[np.ones(len(own)), others]
+    scores = {kind: score_tests(own, chances, known, tested) for kind, tested in kinds.items()}
     result = ts.gof_test(model, x, covariates=z, rng=seed)
     first = result.findings and (result.findings[0].covariates, result.findings[0].sites)
-    return result.pvalue <= 0.05, first == place, peer
+    return result.pvalue <= 0.05, first == place, holm(scores[term]), holm(*scores.values())
 
 
 def power(trials: int, only: str) -> None:
@@ -194,10 +203,12 @@ def power(trials: int, only: str) -> None:
     for family in (False, True):
         for term in PLANTED:
             if only in (name := f"{'family' if family else 'given'}, {term}"):
-                ours, named, peer = np.sum([_planted(term, family, k) for k in range(trials)], 0)
+                outcomes = [_planted(term, family, k) for k in range(trials)]
+                ours, named, told, searching = np.mean(outcomes, 0)
                 shares = {
-                    "Power": ours / trials,
-                    "Holm": peer / trials,
+                    "Power": ours,
+                    "Holm, told": told,
+                    "Holm, searching": searching,
                     "Named first": named / ours,
                 }
                 rows.append({"Planted": name} | {k: f"{v:.0%}" for k, v in shares.items()})

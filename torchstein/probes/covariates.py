@@ -18,14 +18,15 @@ from torchstein.probes.residuals import Residuals
 # Whoever passes covariates asks about them, so they outweigh all other probes together.
 WEIGHTS = {
     "covariate": Weights(many=2, one=20),
-    "history": Weights(many=2, one=20),
+    "history": Weights(many=2, one=32),
+    # Memory fades, so lags beyond the first that the model lacks are less likely to matter.
+    "far history": Weights(many=0.5, one=8),
     "curve": Weights(many=0.5, one=2),
-    "covariate pair": Weights(many=1, one=8),
+    "covariate pair": Weights(many=1, one=20),
     "covariate total": Weights(one=1.5),
 }
 #: The most pairs that are probed with covariates, and the most probes in any one family.
 MOST_PAIRS, MOST_PROBES = 1024, 2**16
-ENOUGH_VERSIONS = 16
 
 
 @dataclass(eq=False)
@@ -76,10 +77,7 @@ class Crossed(Probes):
         shown = batch.codes[:, rows].permute(2, 0, 1).contiguous()
         planes = self.indicators.planes[:, None, None, None]
         shown = shown if len(planes) == 1 else (shown == planes).flatten(0, 1)
-        shown = shown.float()
-        # A row's own means, which treat all its versions alike, leave the drive out of a pair.
-        own = self.terms.shape[1] == 2 and len(batch.codes) >= ENOUGH_VERSIONS
-        return shown.sub_(shown.mean(1, True) if own else self.indicators.centres[:, None, None])
+        return shown.float().sub_(self.indicators.centres[:, None, None])
 
     def residual(self, at: Residuals) -> Tensor:
         if self.features not in at.memo:
@@ -139,11 +137,14 @@ def _product(centred: Tensor, terms: Tensor) -> Tensor:
 def covariate_probes(indicators: Indicators, covariates: Covariates) -> list[Probes]:
     """The probes for these covariates, which their first rows scale."""
     features = Features(covariates)
-    kinds: dict[str, list[int]] = {"covariate": [], "history": [], "curve": []}
+    next_lag = 1 + max((c.lag for c in covariates.columns[: covariates.n_used]), default=0)
+    kinds: dict[str, list[int]] = {}
     for k, feature in enumerate(features.features):
-        lagged = covariates.columns[feature.column].lag
-        kinds["history" if lagged else "curve" if feature.power > 1 else "covariate"].append(k)
-    chosen = {name: indicators.used.new_tensor(found) for name, found in kinds.items() if found}
+        kind = "curve" if feature.power > 1 else "covariate"
+        if lag := covariates.columns[feature.column].lag:
+            kind = "history" if lag <= next_lag else "far history"
+        kinds.setdefault(kind, []).append(k)
+    chosen = {name: indicators.used.new_tensor(found) for name, found in kinds.items()}
     probes: list[Probes] = []
     for name, own in chosen.items():
         sites = indicators.commonest(max(1, MOST_PROBES // len(own)))[:, None]
