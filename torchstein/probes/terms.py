@@ -33,17 +33,23 @@ def strongest_edges(indicators: Indicators) -> Tensor:
         return stated
     graph = model.interactions()
     if graph is None:
-        kept = indicators.commonest(2 * MOST_PAIRED)
-        centred = indicators.centred_pilot[kept]
-        unit = centred / (centred.norm(dim=1, keepdim=True) + 1)
-        first, second = torch.triu_indices(len(kept), len(kept), 1, device=kept.device)
-        sites = indicators.sites(kept)
-        strengths = (unit @ unit.T)[first, second].abs() * (sites[first] != sites[second])
-        chance = math.sqrt(2 * math.log(len(strengths) + 1) / centred.shape[1]) + 0.02
-        best = strengths.topk(min(2 * model.n_sites, int((strengths > chance).sum()))).indices
-        return torch.stack([sites[first[best]], sites[second[best]]], 1).unique(dim=0)
+        return correlated(indicators, EDGES_PER_SITE // 2, margin=0.02)
     edges, strengths = graph
     return edges[strengths.topk(EDGES_PER_SITE * model.n_sites).indices.sort().values]
+
+
+def correlated(indicators: Indicators, per_site: int, margin: float = 0.0) -> Tensor:
+    """(edges, 2) sites: the pilot's strongest correlations, of those a ``margin`` beyond chance."""
+    kept = indicators.commonest(2 * MOST_PAIRED)
+    centred = indicators.centred_pilot[kept]
+    unit = centred / (centred.norm(dim=1, keepdim=True) + 1)
+    first, second = torch.triu_indices(len(kept), len(kept), 1, device=kept.device)
+    sites = indicators.sites(kept)
+    strengths = (unit @ unit.T)[first, second].abs() * (sites[first] != sites[second])
+    chance = math.sqrt(2 * math.log(len(strengths) + 1) / centred.shape[1]) + margin
+    n_edges = min(per_site * indicators.model.n_sites, int((strengths > chance).sum()))
+    best = strengths.topk(n_edges).indices
+    return torch.stack([sites[first[best]], sites[second[best]]], 1).unique(dim=0)
 
 
 def sparse_graph(model: Model) -> Tensor | None:

@@ -1,6 +1,7 @@
 """The level, power and findings of ``difference_test`` with no family."""
 
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 import torchstein as ts
 from tests.calibration import assert_level
+from torchstein.goodness.difference.pooled import pooled_model
 from torchstein.report import write_report
 
 MODEL = ts.Ising.lattice((2, 3), coupling=0.3, field=-0.2, periodic=False)
@@ -132,6 +134,16 @@ def test_one_bent_coin_or_one_linked_pair_among_fair_coins_is_named():
     for rows, sites in ((bent, (3,)), (linked, (2, 7))):
         result = ts.difference_test([fair, rows], independent=True, rng=0)
         assert result.findings[0].sites == sites
+
+
+@torch.no_grad()
+def test_the_probes_graph_leaves_out_sites_that_are_correlated_only_through_others():
+    ring = ts.Ising.lattice((12,), coupling=0.5)
+    data = ts.as_data(ts.exact.sample(ring, 4000, rng=0))
+    model, probes = pooled_model(replace(data, independent=True), torch.Generator().manual_seed(0))
+    edges = next(family.terms for family in probes if family.name == "edge")
+    assert len(model.interactions()[0]) >= 24
+    assert sorted(edges.tolist()) == sorted(ring.edges.tolist())
 
 
 def test_the_pvalue_of_separate_samples_is_that_of_enumeration():

@@ -25,33 +25,36 @@ from torchstein.models.pairwise.potts import Potts
 from torchstein.probes import terms
 from torchstein.probes.base import Batch, Probes
 from torchstein.probes.indicators import Indicators
-from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
+from torchstein.probes.portfolio import portfolio
 from torchstein.probes.samples import Contrasts, for_samples
 
-
-class _Unknown(Independent):
-    """Sites of which any pair may turn out to interact."""
-
-    def interactions(self) -> None:  # type: ignore[override]
-        return None
+#: The most rows to which the pooled model is fitted.
+PILOT_ROWS = 2**13
 
 
 def pooled_model(data: Data, generator: Generator) -> tuple[Model, list[Probes]]:
     """A pairwise model on the strongest correlations, and the probes that it suggests."""
     order = torch.randperm(len(data), generator=generator, device=generator.device)
-    codes = _filled(data.codes, order[:PILOT_VERSIONS], generator)
-    pilot, blank = replace(data, codes=codes), _Unknown.blank(data)
-    edges = terms.strongest_edges(Indicators(blank, codes))[
-        : rows_per_piece(16 * blank.n_states**2)
-    ]
+    codes = _filled(data.codes, order[:PILOT_ROWS], generator)
+    pilot, blank = replace(data, codes=codes), Independent.blank(data)
+    edges = terms.correlated(Indicators(blank, codes), terms.EDGES_PER_SITE)
+    edges = edges[: rows_per_piece(16 * blank.n_states**2)]
     family = Ising if set(blank.cardinalities) == {2} else Potts
     model = family_fit(family.blank(pilot, edges), pilot, generator)
-    guide = model if data.independent else Independent.blank(data)
+    guide = family.blank(pilot, _direct(model)) if data.independent and len(edges) else blank
     probes = portfolio(guide, Versions(codes[None], {}), n_rows=len(data))
     probes = for_samples(probes, model, pilot)
     if not data.independent or _follows_one_term(Indicators(model, codes), edges):
         probes = [family for family in probes if family.name not in ("scale", "row")]
     return model, probes
+
+
+def _direct(model: Model) -> Tensor:
+    """The fit's edges, less the weak ones whose sites were correlated only through others."""
+    graph = model.interactions()
+    assert graph
+    edges, strengths = graph
+    return edges[strengths >= strengths.topk(min(model.n_sites, len(edges))).values.median() / 3]
 
 
 def _follows_one_term(indicators: Indicators, edges: Tensor) -> bool:
