@@ -1,9 +1,10 @@
 """The speed targets of the test, and the cost of every public function for every family.
 
-    python -m experiments.speed [targets | functions | commands] [--only PATTERN]
+    python -m experiments.speed [targets | neighbours | functions | commands] [--only PATTERN]
 
-Each line runs in a process of its own, so that its peak memory is its own. Times are medians,
-after a first call on a few rows has loaded the compiled kernels.
+``neighbours`` times the same work in other forms, beside its plain form. Each line runs in a
+process of its own, so that its peak memory is its own. Times are medians, after a first call on
+a few rows has loaded the compiled kernels.
 """
 
 import argparse
@@ -24,17 +25,20 @@ import torch
 from torch import Tensor, nn
 
 import torchstein as ts
+from experiments.variations import VARIATIONS, Thin
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 Work = Callable[[], object]
 
 
 def seconds(work: Work, budget: float = 1.0) -> float:
+    """On one thread the processor's time is the same, and other programs disturb it less."""
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
     times: list[float] = []
     while sum(times) < budget and len(times) < 41:
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
@@ -166,14 +170,60 @@ def target(name: str) -> str:
     return f"| {name} | {shown(seconds(TARGETS[name]()))} | {peak()} |"
 
 
+HUNDRED_SITES: dict[str, Callable[[], ts.Ising]] = {
+    "10×10 lattice": partial(lattice, 10, 10),
+    "dense, 100 sites": partial(spin_glass, 100),
+}
+
+
+def side_by_side(*works: Work) -> list[float]:
+    """In turns, so that a change in the machine's speed touches all alike."""
+    rounds = [[seconds(work, 0.2) for work in works] for _ in range(3)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
+
+
 def beside_kdsd(name: str, n_rows: int) -> str:
     torch.manual_seed(0)
-    model = lattice(10, 10) if name == "10×10 lattice" else spin_glass(100)
+    model = HUNDRED_SITES[name]()
     rows = ts.sample(model, n_rows, rng=0)
-    ours, theirs = tested(model, rows), partial(closed_form_kdsd, model, rows)
-    rounds = [(seconds(ours, 0.3), seconds(theirs, 0.3)) for _ in range(3)]
-    own, peer = map(statistics.median, zip(*rounds, strict=True))
-    return f"| {name}, {n_rows:,} rows | {shown(own)} | {shown(peer)} | {peer / own:.1f} |"
+    double, given = VARIATIONS["NumPy array"](model, rows)
+    *ours, peer = side_by_side(
+        tested(model, rows), tested(double, given["data"]), partial(closed_form_kdsd, model, rows)
+    )
+    return "\n".join(
+        f"| {name}, {n_rows:,} rows{kind} | {shown(own)} | {shown(peer)} | {peer / own:.1f} |"
+        for kind, own in zip(("", ", float64"), ours, strict=True)
+    )
+
+
+def neighbours(name: str, n_rows: int) -> str:
+    """A test of each variation, and where the rows vary, a fit. A subclass is its own yardstick."""
+    torch.manual_seed(0)
+    model = HUNDRED_SITES[name]()
+    rows, lines = ts.sample(model, n_rows, rng=0), []
+    for variation, vary in VARIATIONS.items():
+        other, given = vary(model, rows)
+        work = partial(ts.gof_test, other, **given, rng=0)
+        if isinstance(other, Thin):
+            start, _ = time.process_time(), work()
+            own, calls = time.process_time() - start, other.times
+            cells = f"{shown(own)} | {own / sum(calls):.1f} times its {len(calls):,} calls |"
+        else:
+            own, plain = side_by_side(work, tested(model, rows))
+            cells = f"{shown(own)} | {own / plain:.1f} |"
+        if other is model:
+            fits = (partial(ts.fit, ts.Ising, **x, rng=0) for x in (given, {"data": rows}))
+            own, plain = side_by_side(*fits)
+            cells += f" {own / plain:.1f}"
+        lines.append(f"| {name}, {n_rows:,} rows | {variation} | {cells} |")
+    return "\n".join(lines)
+
+
+def wide_fit() -> str:
+    torch.manual_seed(0)
+    fits = (partial(ts.fit, ts.Ising, torch.randint(2, (1000, d))) for d in (1000, 300))
+    wide, narrow = side_by_side(*fits)
+    return f"| 1,000 rows of fair coins | {shown(wide)} | {shown(narrow)} | {wide / narrow:.1f} |"
 
 
 def potts(d: int) -> ts.Potts:
@@ -244,7 +294,8 @@ def commands() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("table", nargs="?", choices=["targets", "functions", "commands"])
+    tables = ["targets", "neighbours", "functions", "commands"]
+    parser.add_argument("table", nargs="?", choices=tables)
     parser.add_argument("--only", default="", help="run the lines whose names match this pattern")
     options = parser.parse_args()
 
@@ -254,15 +305,17 @@ def main() -> None:
             if re.search(options.only, name):
                 print(isolated(job), flush=True)
 
+    sizes = [(name, m) for name in HUNDRED_SITES for m in (1000, 10_000)]
     if options.table == "commands":
         commands()
+    elif options.table == "neighbours":
+        header = "| Model | Variation | Test | Times the plain test | Times the plain fit |"
+        table(header, {f"{size}": partial(neighbours, *size) for size in sizes})
+        table("| Fit | 1,000 sites | 300 sites | Ratio |", {"wide fit": wide_fit})
     elif options.table == "functions":
         header = "| Family | Sites × rows | `sample` | `fit` | `gof_test` | D | `compare` | Peak |"
         table(header, {family: partial(functions, family) for family in FAMILIES})
     else:
-        sizes = [
-            (name, m) for name in ("10×10 lattice", "dense, 100 sites") for m in (1000, 10_000)
-        ]
         header = "| Test | torchstein | KDSD, closed form | Ratio |"
         table(header, {f"KDSD {size}": partial(beside_kdsd, *size) for size in sizes})
         table("| Test | Time | Peak memory |", {name: partial(target, name) for name in TARGETS})
