@@ -270,7 +270,9 @@ class Model(nn.Module, ABC):
         for sites in self.colour_classes():
             logits, target = self.logits(path, sites), codes[:, sites].long()
             total = total + (logits.gather(2, target[..., None])[..., 0] - logits[..., 0]).sum(1)
-            path = path.index_copy(1, sites, target)
+            # A backward pass may still need the codes that logits got.
+            path = path.clone() if logits.requires_grad else path
+            path.index_copy_(1, sites, target)
         return total.masked_fill(total == torch.inf, torch.nan)
 
     def log_z(self) -> float | None:
@@ -386,10 +388,11 @@ class Model(nn.Module, ABC):
         first, offset = uniform((2, len(codes), 1), generator)
         first = (first * shared).long()
         second = (first + 1 + (offset * (shared - 1)).long()) % shared
-        swapped = torch.where(codes == first, second, torch.where(codes == second, first, codes))
+        first, second = first.to(codes.dtype), second.to(codes.dtype)
+        swapped = codes ^ ((codes == first) | (codes == second)) * (first ^ second)
         gain = self.log_density(swapped) - self.log_density(codes)
         accept = gain.isfinite() & (uniform(gain.shape, generator) < gain.sigmoid())
-        return torch.where(accept[:, None], swapped.to(codes.dtype), codes)
+        return codes ^ (codes ^ swapped) * accept[:, None]
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
         """A short reversible move: its steps read the same forwards and backwards."""

@@ -75,6 +75,16 @@ def log_density(
     return torch.from_numpy(totals).float()
 
 
+def precise_density(codes: Tensor, edges: np.ndarray, weights: Tensor, fields: Tensor) -> Tensor:
+    """``log_density`` in float64."""
+    totals, rows = np.zeros(len(codes)), codes.to(torch.int8).contiguous().numpy()
+    used = weights.numpy() != 0
+    graph = (edges[used].astype(np.uint32), weights.numpy()[used], fields.contiguous().numpy())
+    work = len(codes) * (4 * len(fields) + len(graph[0]) / 2)
+    in_threads(_precise_density, -(-len(codes) // LANES), work, rows, *graph, totals)
+    return torch.from_numpy(totals)
+
+
 def flip(codes: Tensor, fields: np.ndarray, seed: int) -> Tensor:
     """Flip all spins of each row, by Barker's rule."""
     result = codes.to(torch.int8, copy=True, memory_format=torch.contiguous_format)
@@ -125,6 +135,32 @@ def _log_density(
             mix_rows(pull, block, sources, slopes, starts[site], starts[site + 1])
             for lane in range(n_lanes):
                 sums[lane] += block[site, lane] * (intercept + float32(0.5) * pull[lane])
+
+
+@compiled
+def _precise_density(
+    first_block: int,
+    last_block: int,
+    codes: np.ndarray,
+    edges: np.ndarray,
+    weights: np.ndarray,
+    fields: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    spins, sums = np.zeros((len(fields), LANES)), np.empty(LANES)
+    for first_row in range(first_block * LANES, last_block * LANES, LANES):
+        n_lanes = min(LANES, len(codes) - first_row)
+        carry_in(codes, first_row, n_lanes, spins)
+        sums.fill(0)
+        for site, field in enumerate(fields):
+            for lane in range(n_lanes):
+                spins[site, lane] = 2 * spins[site, lane] - 1
+                sums[lane] += field * spins[site, lane]
+        for edge, weight in enumerate(weights):
+            first, second = edges[edge, 0], edges[edge, 1]
+            for lane in range(n_lanes):
+                sums[lane] += weight * spins[first, lane] * spins[second, lane]
+        totals[first_row : first_row + n_lanes] = sums[:n_lanes]
 
 
 @compiled

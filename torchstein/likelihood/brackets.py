@@ -69,11 +69,13 @@ def bracket(
     if effort < 1 and affordable < FIRST_SWEEPS:
         raise MixingError("annealing would take more work than was allowed")
     longest = max_sweeps or min(2**16, max(FIRST_SWEEPS, int(affordable)))
-    sweeps, ladder = min(FIRST_SWEEPS, longest), None
+    sweeps, ladder = min(FIRST_SWEEPS, longest), annealing.EVEN
     while True:
         hot, error = _hot_end(model.typical(), holed, n_particles, generator, seen)
         exchanges = model.n_sites // 2 if error.any() else 0
-        ladder = ladder or annealing.measure_ladder(model, holed, hot.codes, generator, exchanges)
+        # Measuring a ladder costs as much as the first run, which is often enough.
+        if ladder is annealing.EVEN and (sweeps > FIRST_SWEEPS or sweeps == longest):
+            ladder = annealing.measure_ladder(model, holed, hot.codes, generator, exchanges)
         betas = ladder.rungs(sweeps)
         cold = annealing.cool(model, holed, hot, betas, generator, exchanges)
         starts = annealing.resampled(cold, n_particles, generator)

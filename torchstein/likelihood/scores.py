@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from torchstein._support.randomness import make_generator
 from torchstein.data.table import MISSING, Data
 from torchstein.fitting.scoring import held_out_losses
-from torchstein.likelihood.entry import row_likelihoods
+from torchstein.likelihood.entry import TOLERANCE, row_likelihoods
 from torchstein.model import Model, has_joint
 
 LossName = Literal["pseudolikelihood", "likelihood"]
@@ -17,6 +17,8 @@ LOSSES: tuple[LossName, ...] = get_args(LossName)
 
 #: A likelihood that was not asked for gets this share of the usual work.
 GLANCE = 1 / 128
+#: One that serves only to check a ranking needs a bracket of so many nats.
+ROUGH = 1.0
 
 
 class Scores(NamedTuple):
@@ -79,13 +81,14 @@ def _likelihood(
     sites: Tensor | None,
     generator: Generator,
     effort: float = 1.0,
+    tolerance: float = TOLERANCE,
 ) -> tuple[Tensor, float]:
     """The error is a quarter of the bracket, so that two errors reach either end."""
     if sites is None:
-        found = row_likelihoods(model, codes, shares, generator, effort=effort)
+        found = row_likelihoods(model, codes, shares, generator, tolerance, effort=effort)
         return -found.values, (found.below + found.above) / 4
     both = torch.cat([codes, codes.index_fill(1, sites, MISSING)])
-    found = row_likelihoods(model, both, shares.repeat(2) / 2, generator, effort=effort)
+    found = row_likelihoods(model, both, shares.repeat(2) / 2, generator, tolerance, effort=effort)
     whole, given = found.values.chunk(2)
     return (given - whole).nan_to_num(torch.inf, torch.inf), (found.below + found.above) / 2
 
@@ -102,6 +105,7 @@ def _glance(model: Model, codes: Tensor, shares: Tensor) -> tuple[Tensor, float]
             None,
             generator,
             GLANCE,
+            ROUGH,
         )
     except ValueError:
         return losses + torch.nan, 0.0

@@ -39,6 +39,9 @@ class Ladder(NamedTuple):
         return tuple(np.interp(places, self.lengths, _KNOTS).tolist())
 
 
+EVEN = Ladder(_KNOTS)
+
+
 class Particles(NamedTuple):
     """(particles, rows, sites) completions of rows, and their (particles, rows) log weights."""
 

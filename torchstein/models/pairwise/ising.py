@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 
 from torchstein._support.checks import check_shape, float_tensor
 from torchstein._support.graphs import all_pairs
-from torchstein._support.limits import check_size, rows_per_piece
+from torchstein._support.limits import check_size
 from torchstein._support.randomness import draw_seed, uniform
 from torchstein.data.states import show
 from torchstein.data.table import Data
@@ -184,17 +184,11 @@ class Ising(Pairwise):
             from torchstein._compiled.ising import log_density
 
             return log_density(codes, *self._arrays(codes, self.fields))
-        if self._is_dense() and not torch.is_grad_enabled():
-            # On 0/1 codes, in pieces that stay in the cache, one product is nearly all the work.
-            matrix, totals = 2 * self._matrix(), self.fields.new_empty(len(codes))
-            slopes, step = (
-                2 * self.fields - matrix.sum(0),
-                max(256, rows_per_piece(64 * self.n_sites)),
-            )
-            for piece, total in zip(codes.split(step), totals.split(step), strict=True):
-                bits = piece.to(self.dtype)
-                torch.sum(torch.addmm(slopes, bits, matrix).mul_(bits), 1, out=total)
-            return totals + (self.weights.sum() - self.fields.sum())
+        if self._runs_compiled() and self.dtype == torch.float64 and not torch.is_grad_enabled():
+            from torchstein._compiled.ising import precise_density
+
+            edges = self._arrays(codes, self.fields)[0]
+            return precise_density(codes, edges, self.weights.detach(), self.fields.detach())
         spins = self._spins(codes)
         return (spins * (self._local_fields(spins) + self.fields)).sum(1) / 2
 
@@ -260,7 +254,7 @@ class Ising(Pairwise):
         return SpinLoss(self, rows, self.edges) if self._is_dense() else None
 
     def _spins(self, codes: Tensor) -> Tensor:
-        return codes.to(self.dtype).mul(2).sub_(1)
+        return codes.to(self.dtype, copy=True).mul_(2).sub_(1)
 
     def _local_fields(self, spins: Tensor, sites: Tensor | None = None) -> Tensor:
         """Jx + h at ``sites``, or at all sites."""

@@ -70,10 +70,31 @@ def log_sums(base: Model, fields: Tensor, holed: Tensor) -> Tensor | None:
         own = base.all_logits(best).gather(2, best[..., None]).double().sum()
         sums = logits.logsumexp(2).sum(1) + base.log_density(best).double() - own
     elif _is_listed(base, len(fields), SUMMED_CELLS):
-        sums = torch.stack([table.logsumexp(1) for table in _tables(base, fields)]).logsumexp(0)
+        sums = _listed_sums(base, fields)
     else:
         return None
     return sums.masked_fill(sums < _NEVER / 2, -torch.inf)
+
+
+def _listed_sums(base: Model, fields: Tensor) -> Tensor:
+    """The fields' factors split over two halves of the sites, so the sums are a matrix product."""
+    every, half = states(base), base.n_sites // 2
+    density = in_pieces(base.log_density, every, base.n_sites * base.n_states).double()
+    grid = every.view(math.prod(base.cardinalities[:half]), -1, base.n_sites)
+    odds, sums = (density - density.max()).exp().view(grid.shape[:2]), []
+    left, right = (
+        one_hot(codes, base.n_states).double() for codes in (grid[:, 0, :half], grid[0, :, half:])
+    )
+    for piece in fields.split(rows_per_piece(8 * max(odds.shape))):
+        first = piece[:, :half].flatten(1) @ left.flatten(1).T
+        second = piece[:, half:].flatten(1) @ right.flatten(1).T
+        total = (first.softmax(1) @ odds * second.softmax(1)).sum(1)
+        sums.append(total.log() + first.logsumexp(1) + second.logsumexp(1) + density.max())
+        # Fields that pull hundreds of nats against the base need logarithms throughout.
+        if (lost := total < 1e-250).any():
+            parts = [table.logsumexp(1) for table in _tables(base, piece[lost])]
+            sums[-1][lost] = torch.stack(parts).logsumexp(0)
+    return torch.cat(sums)
 
 
 def _unlinked(base: Model, fields: Tensor) -> Tensor | None:

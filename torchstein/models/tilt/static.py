@@ -54,6 +54,20 @@ class StaticTilt(Tilt):
     ) -> Tensor:
         return self._mover().refill(codes, free, classes, generator, beta)
 
+    @torch.no_grad()
+    def anneal(
+        self,
+        codes: Tensor,
+        betas: Sequence[float],
+        generator: Generator,
+        free: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        mover = self._mover()
+        codes, weights = mover.anneal(codes, betas, generator, free)
+        # The two densities differ by a constant, which any possible row shows.
+        offset = (self.log_density(codes) - mover.log_density(codes)).double().nanmean()
+        return codes, weights + offset.nan_to_num() * (betas[-1] - betas[0])
+
     def sweep_work(self) -> float:
         return self._mover().sweep_work()
 
