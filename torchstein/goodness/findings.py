@@ -89,6 +89,8 @@ def _leaders(
     """
     handicaps, bars = -2 * np.log(shares), ndtri(torch.tensor(LEVEL / 2 * shares)).numpy() ** 2
     n = noise.shape[1]
+    # Correlations are estimated. Their error can pass off only these candidates as findings.
+    misjudged = float(ndtri(torch.tensor(LEVEL / 2 / len(scores)))) ** 2 / n
     noise = noise / (np.linalg.norm(noise, axis=1, keepdims=True) + 1e-30)
     left, second, explained = np.ones(len(scores)), np.zeros(len(scores)), 0.0
     leaders: list[int] = []
@@ -98,8 +100,7 @@ def _leaders(
 
     while len(leaders) < min(MOST_FINDINGS, max(1, n // 2)):
         left = np.maximum(left, 0.05)
-        # Correlations are estimated, and their error grows with what has been explained.
-        distinct = scores**2 / (left * (1 + explained / n) + second) / bars
+        distinct = scores**2 / (bars * (left + second) + misjudged * explained * left)
         distinct[leaders] = 0
         if leaders and distinct.max() < 1:
             break

@@ -5,13 +5,14 @@ model however the rows depend on each other.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
 
 from torchstein.goodness.draws import Draws
 from torchstein.goodness.nulls.flips import Shares, flip_signs
-from torchstein.goodness.nulls.versions import tallied
+from torchstein.goodness.nulls.versions import among_copies, tallied
 from torchstein.goodness.plan import Plan
 
 
@@ -52,10 +53,12 @@ def draw(plan: Plan, generator: Generator) -> Draws:
         plan.n_draws,
         generator,
     )
+    # The copies outnumber the buckets, so they show better how an error in one probe moves others.
     scored = [
-        replace(family, observed=observed, expected=expected)
+        replace(family, observed=observed, expected=expected, noise=noise)
         for family in scored
         for observed, expected in [means[family.probes.name]]
+        for noise in [partial(among_copies, tally.sums[family.probes.name])]
     ]
     return Draws(plan.model, rows, statistics, scored, obstacle)
 

@@ -54,6 +54,12 @@ def tallied(plan: Plan, generator: Generator) -> tuple[Rows, Tally]:
     return replace(rows, tally=tally), tally
 
 
+def among_copies(sums: Tensor, indices: Tensor) -> Tensor:
+    """``Scored.noise``, from a tally's (probes, buckets, versions) sums."""
+    chosen = sums[indices, :, 1:]
+    return (chosen - chosen.mean(2, keepdim=True)).flatten(1)
+
+
 def _of_statistic(
     model: Model, codes: Tensor, statistic: Statistic, n_resamples: int, generator: Generator
 ) -> list[float]:
@@ -90,11 +96,6 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
     # Under a gross misfit, rare products vary far more in the data than in the copies.
     scatter = inflation * (own - deviation.square() / n_buckets)
     spread = (inflation * copies.maximum(scatter / 2) + floor + 1e-30).sqrt()
-
-    def noise(indices: Tensor) -> Tensor:
-        chosen = sums[indices, :, 1:]
-        return (chosen - chosen.mean(2, keepdim=True)).flatten(1)
-
     joint = probes.mixture(sums, slots)
     if (places := probes.matrix_places()) is not None:
         parts = (sums - sums.mean(2, keepdim=True)).flatten(1).T / (variance + floor).sqrt()
@@ -107,5 +108,5 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
         scores=inflation * deviation / spread,
         observed=total / n_rows,
         expected=(total - inflation * deviation) / n_rows,
-        noise=noise,
+        noise=partial(among_copies, sums),
     )
