@@ -30,10 +30,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["planted", "nltcs"])
     options = parser.parse_args()
     for fitted in (True, False) if "planted" in options.only else ():
-        n_planted, seeds = options.trials // 5, range(options.trials)
-        exact = sum(found(TERMS, seed, fitted=fitted) == set(TERMS) for seed in seeds[:n_planted])
+        seeds = range(options.trials)
+        exact = sum(found(TERMS, seed, fitted=fitted) == set(TERMS) for seed in seeds)
         clean = sum(not found({}, seed, fitted=fitted) for seed in seeds)
-        print(f"{fitted=}: exact in {exact} of {n_planted}, nothing in {clean} of {len(seeds)}")
+        print(f"{fitted=}: exact in {exact}, and nothing in {clean} of {len(seeds)}")
     if "nltcs" in options.only:
         paths = (data_file(options.data, f"nltcs/nltcs.{part}.data") for part in ("train", "test"))
         train, test = map(ts.read, paths)

@@ -78,8 +78,10 @@ def with_own_means(
     for rows in places.split(8 * rows_per_piece(n_versions * model.n_sites)):
         law = model.given(own := z and z[rows % len(z.values)])
         versions = moves.versions(law, codes[rows], n_versions - 1, generator)
-        batch = Batch(law, versions, torch.zeros_like(rows), 1, own)
-        means = (family.probes.measure(batch).double().mean((1, 2)) for family in scored)
+        # The compiled sums run across buckets, and are far slower with only one.
+        n_buckets = min(N_BUCKETS, -(-len(rows) // 256))
+        batch = Batch(law, versions, (rows - rows[0]) * n_buckets // len(rows), n_buckets, own)
+        means = (family.probes.measure(batch).sum(1).double().mean(1) for family in scored)
         totals = [total + mean / len(codes) for total, mean in zip(totals, means, strict=True)]
     return [replace(family, expected=mean) for family, mean in zip(scored, totals, strict=True)]
 

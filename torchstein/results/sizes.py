@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from torchstein._support.wording import rounded
+from torchstein._support.wording import apart, rounded
 
 if TYPE_CHECKING:
     from torchstein.results.types import Finding, Result
@@ -50,9 +50,17 @@ def size_of(finding: "Finding") -> str:
     else:
         name = _RATIOS.get(finding.kind, "ratio of odds ratios")
         factors = [math.exp(min(value, 700)) for value in logs]
-    digits = 3 if 1 <= factors[0] < 2 else 2
-    size, low, high = (f"{float(f'{factor:.{digits}g}'):,g}" for factor in factors)
+    size, low, high = (_factor(factor, 3 if 1 <= factors[0] < 2 else 2) for factor in factors)
+    if factors[1] <= 1 <= factors[2]:
+        far = f"at most {high}" if factors[0] > 1 else f"at least {low}"
+        return f"{name} × {size} ({far}, but perhaps near 1)"
     return f"{name} × {size} ({low} to {high})"
+
+
+def _factor(value: float, digits: int) -> str:
+    """A factor, which is never rounded to 1, since that would mean no effect."""
+    short = float(f"{value:.{digits}g}")
+    return apart(value, 1, digits)[0] if short == 1 else f"{short:,g}"
 
 
 def meaning_of(finding: "Finding") -> str:

@@ -180,7 +180,9 @@ def _go_far(model: Model, local: Survey, budget: int, generator: Generator) -> S
 
 
 @torch.no_grad()
-def rough_rows(model: Model, n_rows: int, generator: Generator) -> Tensor | None:
+def rough_rows(
+    model: Model, n_rows: int, generator: Generator, most_chains: int | None = None
+) -> Tensor | None:
     """Rows that follow the model well enough to give its means, or None if none can be had.
 
     They need not be independent. Where rows are dear, there are fewer than ``n_rows``.
@@ -193,9 +195,8 @@ def rough_rows(model: Model, n_rows: int, generator: Generator) -> Tensor | None
             return exact
     except MixingError:
         return None
-    n_rows = min(
-        n_rows, max(N_CHAINS, int(N_CHAINS * FAR_WORK / found.sweeps / model.sweep_work()))
-    )
+    affordable = max(N_CHAINS, int(N_CHAINS * FAR_WORK / found.sweeps / model.sweep_work()))
+    n_rows = min(n_rows, affordable, most_chains or n_rows)
     if not found.ladder:
         starts = found.rows[torch.arange(n_rows, device=model.device) % len(found.rows)]
         move = Repeated(found.far, 4) if found.far else Repeated(found.near, 6)

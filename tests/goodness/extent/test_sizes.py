@@ -14,9 +14,11 @@ from scipy.stats import binom
 import torchstein as ts
 from experiments.sizes import base, coverage, draw, largest_errors, planted
 from tests.calibration import FALSE_ALARM
+from torchstein._support.later import Later
 from torchstein.goodness.extent import evidence
 from torchstein.goodness.extent.mending import _selected
 from torchstein.report import write_report
+from torchstein.results.sizes import size_of
 from torchstein.results.types import Finding
 
 MODEL = base(6)
@@ -67,6 +69,13 @@ def test_rows_far_beyond_the_models_own_still_show_a_cost():
     assert 1 < result.excess_loss[1] < 18 * math.log(2)
 
 
+def test_many_errors_too_small_to_name_still_show_a_cost():
+    model, noise = base(10), 0.04 * torch.randn(10, 10, generator=torch.Generator().manual_seed(0))
+    truth = ts.Ising(model.couplings.detach() + noise.triu(1) + noise.triu(1).T, model.fields.data)
+    divergence = largest_errors(model, truth)["KL"]
+    assert 0.35 * divergence < judged(model, truth).excess_loss[0] < 1.3 * divergence
+
+
 def test_a_weak_finding_is_covered_among_the_trials_that_report_it():
     class Rows:
         def point(self, tail):
@@ -80,6 +89,12 @@ def test_a_weak_finding_is_covered_among_the_trials_that_report_it():
     ]
     assert np.mean([low <= 2.5 <= high for low, high in intervals]) > 0.95
     assert np.mean(scores[scores > 3.87] - 1.96 <= 2.5) < 0.8
+    barely, clearly = (
+        _selected(4.0, 1.0, replace(finding, score=4.0, pvalue=p), 45, Rows())
+        for p in (0.03, 0.005)
+    )
+    assert barely.interval[0] == 0 < clearly.interval[0]
+    assert "(at most 390, but perhaps near 1)" in size_of(replace(finding, _size=Later(lambda: barely)))
 
 
 class TestTolerance:
@@ -183,6 +198,13 @@ class TestFindings:
         (pair,) = (finding for finding in result.findings if finding.sites == (0, 2))
         assert {((0, 0), 1), ((3, 1), 1)} <= set(pair.cells)
         assert "also off at 3, 1 (more)" in words(result)
+
+    def test_a_strong_pair_does_not_hide_weaker_ones_in_grouped_rows(self):
+        model, pairs = ts.Ising.lattice((4, 4), coupling=0.2), [(0, 10), (3, 9), (5, 15)]
+        truth = ts.Tilted(model, pairs, [3, 1, 1], centres=torch.full((16, 2), 0.5))
+        rows = ts.sample(truth, 3000, rng=0)
+        result = ts.gof_test(model, rows, groups=np.arange(3000) // 5, rng=0, n_resamples=199)
+        assert {finding.sites for finding in result.findings} == set(pairs)
 
     def test_a_finding_that_rests_on_one_row_names_it(self):
         from torchstein.goodness.extent.cells import with_lone_row

@@ -40,12 +40,14 @@ class Evidence:
         seen: (rows, sites): which values were there, or for a stream their share. None if all.
         units: What is independent.
         seed: For every random choice that the sizes make.
+        whole: Whether the sizes are wanted as precise as all the rows allow.
     """
 
     data: Data
     seen: Tensor | None
     units: Units
     seed: int
+    whole: bool
 
     @classmethod
     def of(cls, given: Rows, completed: Rows, seed: int, *, whole: bool) -> Self:
@@ -63,7 +65,7 @@ class Evidence:
             share = 1 - given.n_missing / (given.n_given * data.n_sites)
             seen = torch.tensor(share, device=device).expand(len(kept), data.n_sites)
         units = replace(completed.units, worth=min(completed.units.worth, len(kept)))
-        return cls(replace(data, marks=None, covariates=None).take(kept), seen, units, seed)
+        return cls(replace(data, marks=None, covariates=None).take(kept), seen, units, seed, whole)
 
     def generator(self, purpose: str) -> Generator:
         """Random numbers that do not depend on which size was asked for first."""

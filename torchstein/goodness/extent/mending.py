@@ -26,6 +26,8 @@ from torchstein.results.types import LEVEL, Finding, Size
 MOST_SITES = 256
 #: The test spends at least about this share of its level on each kind of probe.
 SHARE_OF_LEVEL = 0.1
+#: The level of the bound on all sizes at once. A finding with a smaller p excludes no effect.
+CLEAR = 0.01
 #: The term that scales the logits. Any other is a tuple of indicators.
 SCALE: tuple[int, ...] = ()
 
@@ -50,7 +52,7 @@ def finding_sizes(
     together, sizes = _Regression(indicators, evidence, family).fit(wanted), list[Size | None]()
     for finding, term in zip(found, terms, strict=True):
         estimate, error = (0.0, 0.0) if term is None else together[term]
-        unclear = estimate * finding.direction < evidence.point(LEVEL / 2) * error
+        unclear = estimate * finding.direction < evidence.point(LEVEL / 3) * error
         if unclear and term and len(term) <= WIDEST and (own := law()):
             estimate, error = _by_itself(term, indicators, own, evidence)
         sound = estimate * finding.direction > 0 and math.isfinite(error)
@@ -86,19 +88,23 @@ def _selected(
 ) -> Size:
     """A finding is reported only beyond a threshold, so its estimate has a truncated normal law.
 
-    That moves the end of the interval that is nearer to zero, at most as far as zero.
+    That moves the end of the interval that is nearer to zero. It stops at a bound that holds for
+    all probes at once, so it reaches zero only for a finding that barely survived the search.
     """
     from scipy.optimize import brentq
-    from scipy.special import log_ndtr, ndtri
+    from scipy.special import log_ndtr, ndtr, ndtri
 
-    threshold = -float(ndtri(SHARE_OF_LEVEL * LEVEL / 2 / n_probes))
+    threshold, joint = (-float(ndtri(SHARE_OF_LEVEL * p / 2 / n_probes)) for p in (LEVEL, CLEAR))
+    # Where the bootstrap shows the search to be narrower than that, the bound is nearer.
+    own = ndtri(min(0.5, ndtr(-abs(finding.score)) * CLEAR / max(finding.pvalue, 1e-300)))
+    joint = min(joint, -float(own))
     # The threshold and a family's refit are approximate, so each end keeps some level in hand.
     slack, point = max(abs(finding.score) - threshold, 0.0), evidence.point(LEVEL / 3)
 
     def excess(below: float) -> float:
         return float(log_ndtr(-below) - log_ndtr(slack - below) - log_ndtr(-point))
 
-    furthest = max(point, abs(estimate) / error)
+    furthest = max(point, min(joint, abs(estimate) / error * min(1, joint / abs(finding.score))))
     below = brentq(excess, 0, furthest) if excess(furthest) < 0 else furthest
     sign = finding.direction
     near, far = round(estimate - sign * below * error, 12), estimate + sign * point * error
@@ -150,8 +156,8 @@ class _Regression:
             gradients, hessian = by_row(theta)
             return shares @ gradients, hessian
 
-        theta, inverse = minimise(loss, totals, ridge)
-        response = inverse[:, : len(wanted)]
+        theta, hessian = minimise(loss, totals, ridge)
+        response = hessian.inverse()[:, : len(wanted)]
         variances = self.evidence.variance(by_row(theta)[0].double() @ response)
         # A cell that is empty in the data has no gradient, and only the curvature limits its size.
         variances = variances.maximum(response.diagonal() / (4 * self.evidence.units.worth))

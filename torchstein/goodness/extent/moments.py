@@ -1,7 +1,7 @@
 """The probes that sizes are found for, and their means and spreads under the model."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import torch
@@ -17,10 +17,12 @@ from torchstein.probes.portfolio import PILOT_VERSIONS, portfolio
 from torchstein.probes.products import Products, kind_of
 from torchstein.probes.whole_row import Counts
 from torchstein.results.types import Finding
-from torchstein.sampling.survey import rough_rows
+from torchstein.sampling.survey import rough_rows, survey
 
 #: A model with up to so many states is listed. Otherwise it is drawn, so many times for each row.
 MOST_LISTED, DRAWS_PER_ROW, FEWEST_DRAWS = 2**16, 8, 2**13
+#: Unless a tolerance needs more, each move of the draws gets this ``Model.sweep_work`` in all.
+WORK, FEWEST_DEAR = 2e8, 2**11
 #: Products of more sites are mostly rare events, so only those that findings name are bounded.
 WIDEST = 4
 #: A value of the row's total is a probe of its own if the model gives it this chance.
@@ -41,8 +43,11 @@ def law_of(model: Model, evidence: Evidence) -> Law | None:
         shares = log_probabilities(model).exp()
         return Law(states(model)[shares > 0], shares[shares > 0].float(), math.inf)
     n_rows = max(FEWEST_DRAWS, int(DRAWS_PER_ROW * evidence.units.worth))
-    most = max(min(2 * FEWEST_DRAWS, 4 * rows_per_piece(model.n_sites)), len(evidence.data))
-    codes = rough_rows(model, min(n_rows, most), evidence.generator("law"))
+    most = min(2 * FEWEST_DRAWS, 4 * rows_per_piece(model.n_sites))
+    n_rows = min(n_rows, max(most, len(evidence.data) * evidence.whole))
+    affordable = max(FEWEST_DEAR, int(WORK / survey(model).sweeps / model.sweep_work()))
+    n_chains = None if evidence.whole else affordable
+    codes = rough_rows(model, n_rows, evidence.generator("law"), n_chains)
     if codes is None:
         return None
     return Law(codes, torch.full((len(codes),), 1 / len(codes), device=codes.device), len(codes))
@@ -74,17 +79,18 @@ class Terms:
         """(terms,): the weighted sums of the products of (indicators, rows) factors."""
         step = rows_per_piece(4 * len(shares))
         if self.stems is None:
-            return torch.cat([products(factors, t) @ shares for t in self.members.split(step)])
+            # Small pieces stay in the processor's cache.
+            pieces = self.members.split(max(1, step // 8) if shares.is_cpu else step)
+            return torch.cat([products(factors, piece) @ shares for piece in pieces])
         tiles = [(products(factors, t) * shares) @ factors.T for t in self.stems.split(step)]
         return torch.cat(tiles)[self.stem, self.members[:, -1]]
 
 
 def products(factors: Tensor, members: Tensor) -> Tensor:
     """(terms, rows) from (indicators, rows) factors."""
-    values = factors.new_ones(len(members), factors.shape[1])
-    for column in members.T:
-        values *= factors[column]
-    return values
+    if not members.shape[1]:
+        return factors.new_ones(len(members), factors.shape[1])
+    return reduce(Tensor.mul_, (factors.index_select(0, column) for column in members.T))
 
 
 class Moments:

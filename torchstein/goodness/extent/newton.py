@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-MOST_STEPS = 30
 #: A gain in nats a row that is not worth another step.
 SMALL_GAIN = 1e-6
 
@@ -14,8 +13,9 @@ def minimise(
     loss: Callable[[Tensor], Tensor],
     slopes: Callable[[Tensor], tuple[Tensor, Tensor]],
     ridge: Tensor,
+    most_steps: int = 30,
 ) -> tuple[Tensor, Tensor]:
-    """The minimum of a convex loss plus ½ Σ ridge·θ², and the inverse of their Hessian there.
+    """The minimum of a convex loss plus ½ Σ ridge·θ², and their Hessian there.
 
     ``slopes`` gives the loss's gradient and Hessian.
     """
@@ -25,17 +25,17 @@ def minimise(
 
     theta = torch.zeros_like(ridge)
     value = total(theta)
-    for _ in range(MOST_STEPS):
+    for _ in range(most_steps):
         gradient, hessian = slopes(theta)
         gradient = (gradient + ridge * theta).double()
         # Rounding must not make a flat direction concave.
-        inverse = (hessian.double() + (ridge + 1e-6 * hessian.diagonal()).diag()).inverse()
-        step = (inverse @ gradient).to(theta.dtype)
+        hessian = hessian.double() + (ridge + 1e-6 * hessian.diagonal()).diag()
+        step = torch.linalg.solve(hessian, gradient).to(theta.dtype)
         while (gain := float(step.double() @ gradient)) > SMALL_GAIN:
             if (lower := total(theta - step)) < value:
                 break
             step = step / 4
         if not gain > SMALL_GAIN:
-            return theta - step.nan_to_num(), inverse
+            return theta - step.nan_to_num(), hessian
         theta, value = theta - step, lower
-    return theta, inverse
+    return theta, hessian
