@@ -94,7 +94,9 @@ def test_a_weak_finding_is_covered_among_the_trials_that_report_it():
         for p in (0.03, 0.005)
     )
     assert barely.interval[0] == 0 < clearly.interval[0]
-    assert "(at most 390, but perhaps near 1)" in size_of(replace(finding, _size=Later(lambda: barely)))
+    assert "(at most 390, but perhaps near 1)" in size_of(
+        replace(finding, _size=Later(lambda: barely))
+    )
 
 
 class TestTolerance:
