@@ -49,3 +49,38 @@ def test_aggregated_reads_count_as_their_rows(frame, tmp_path):
     assert ts.as_data(table).shape == ts.as_data(table, counts=counts).shape == (500, 3)
     assert len(ts.as_data(table, weights=counts)) == len(table)
     assert len(ts.as_data(table, groups=range(len(table))).groups) == 500
+
+
+@pytest.mark.parametrize("name", ["Freq", "count", "n"])
+def test_a_frame_of_patterns_counts_as_its_rows(frame, name):
+    table = frame.value_counts().reset_index(name=name).astype({name: float})
+    right = ts.gof_test(MODEL, table[list(MODEL.names)], counts=table[name], rng=0)
+    for rows, options in [
+        (table, {}),
+        (table.reset_index(), {}),
+        (table, {"counts": table[name]}),
+    ]:
+        result = ts.gof_test(MODEL, rows, rng=0, **options)
+        assert (result.n_rows, result.pvalue) == (500, right.pvalue)
+    fitted = ts.fit(ts.Potts, table)
+    assert (fitted.names, fitted.recipe.n_rows) == (MODEL.names, 500)
+    assert ts.as_data(table, names="abcd").shape == table.shape
+
+
+def test_an_item_with_the_name_of_counts_is_not_taken_for_them():
+    rng = np.random.default_rng(0)
+    survey = pd.DataFrame(rng.integers(1, 6, (60, 12))).add_prefix("q")
+    assert ts.as_data(survey.assign(frequency=survey.q0)).shape == (60, 13)
+    assert ts.as_data(survey[["q0"]].assign(n=rng.integers(9, size=60))).shape == (60, 2)
+    assert len(ts.as_data(survey.assign(n=[9] + [1] * 59))) == 68
+    with pytest.raises(ValueError, match=r"'n' may say how often.*counts="):
+        ts.as_data(survey.assign(n=rng.integers(7, size=60)))
+
+
+def test_a_frame_that_starts_with_its_questions_is_refused():
+    answers = np.random.default_rng(0).choice(["agree", "unsure", "disagree"], (30, 3)).tolist()
+    questions = ["I sleep well", "I eat well", "I feel well"]
+    table = pd.DataFrame([questions, *answers], columns=list("abc"))
+    with pytest.raises(ValueError, match=r"'I sleep well'.*second header.*keep="):
+        ts.fit(ts.Potts, table)
+    assert len(ts.as_data(table, keep=questions)) == len(ts.as_data(table[1:])) + 1

@@ -28,6 +28,11 @@ def with_ids(name, ids):
     return "\n".join(f"{label},{line}" for label, line in zip([name, *ids], lines, strict=True))
 
 
+def described(*lines):
+    return table().replace("\n", "\n".join(["", *lines, ""]), 1)
+
+
+QUESTIONS = 'Do you cough?,Is it a fever?,"How bad, if at all, is it?",What was the score?'
 SAME_TABLE = {
     "plain": table(),
     "semicolons": table(";"),
@@ -57,6 +62,11 @@ SAME_TABLE = {
     "title in a sheet": "Symptoms;;;\n;;;\n" + table(";"),
     "comments": "# exported\n# by hand, twice\n" + table(),
     "separator hint": "sep=;\n" + table(";"),
+    "units": described("yes/no,yes/no,,points"),
+    "units with names of their own": described("a/b,c/d,(level),(points)"),
+    "questions": "Symptoms\n" + described(QUESTIONS),
+    "questions first": f"{QUESTIONS}\n{table()}",
+    "Qualtrics": described(QUESTIONS, ",".join(f'"{{""ImportId"":""QID{k}""}}"' for k in "1234")),
     "trailing separator": table(end=",\n"),
     "row numbers": with_ids("", range(30)),
     "named IDs": with_ids("Patient ID", range(930, 900, -1)),
@@ -84,6 +94,16 @@ def test_a_table_without_a_header_keeps_its_first_row(read, title):
 )
 def test_an_unusual_first_row_is_still_data(read, first, codes):
     assert read(f"{first}\n" + "n,n,n\n" * 20).codes[0].tolist() == codes
+
+
+def test_a_second_header_is_noted_or_else_refused(read):
+    body = "agree,unsure\ndisagree,agree\n" * 12
+    assert read("a,b\n(scale),(scale)\n" + body).notes == (
+        "line 2 describes the columns, and is not a row",
+    )
+    with pytest.raises(ValueError, match=r"'refused'.*second header.*keep="):
+        read("a,b\nrefused,refused\n" + body)
+    assert len(read("a,b\nrefused,refused\n" + body, keep="refused")) == 25
 
 
 def test_a_rare_label_in_the_first_row_does_not_make_it_a_header(read):

@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 
 from torchstein._support.limits import MAX_STATES, check_size, rows_per_piece
+from torchstein.data.counts import OCCURRENCES, without_counts
 from torchstein.data.recoding import without_unseen
 from torchstein.data.states import check_discrete, plain
 from torchstein.data.table import MISSING, Data, code_dtype, site_names
-
-#: The column in which dimod counts equal reads, and the others that it writes beside the sites.
-OCCURRENCES = "num_occurrences"
-ABOUT_READS = ("energy", "chain_break_fraction")
 
 
 def is_sample_set(table: Any) -> bool:
@@ -22,8 +19,11 @@ def is_sample_set(table: Any) -> bool:
     return hasattr(table, "to_pandas_dataframe") and hasattr(table, "record")
 
 
-def unwrap(table: Any) -> tuple[Any, np.ndarray | None]:
-    """Any table with named columns as a DataFrame, and the counts that came with its rows."""
+def unwrap(table: Any, sites: Sequence[str] = ()) -> tuple[Any, np.ndarray | None]:
+    """Any table with named columns as a DataFrame, and the counts that came with its rows.
+
+    ``sites`` are the names that the caller expects, if it has any.
+    """
     if isinstance(table, Data | Tensor | np.ndarray) or hasattr(table, "toarray"):
         return table, None
     import pandas as pd
@@ -42,9 +42,8 @@ def unwrap(table: Any) -> tuple[Any, np.ndarray | None]:
         import pyarrow as pa
 
         table = pa.table(table).to_pandas()
-    if isinstance(table, pd.DataFrame) and OCCURRENCES in table.columns:
-        counts = table[OCCURRENCES].to_numpy()
-        table = table.drop(columns=[OCCURRENCES, *ABOUT_READS], errors="ignore")
+    if isinstance(table, pd.DataFrame) and counts is None:
+        table, counts = without_counts(table, sites)
     return table, None if counts is None or (counts == 1).all() else counts
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torchstein.data.recoding import relabel, translate
+from torchstein.data.recoding import relabel, translate, without_unseen
 from torchstein.data.states import State, States, as_numbers, fold, plain, show, usual_pair
 from torchstein.data.table import Data, code_dtype
 
@@ -19,8 +19,8 @@ Labels = Mapping[State, State]
 _PLAIN_CODE = re.compile(r"-?(9+[6-9]|77+|88+)|-[789]")
 # A pile of answers on a code is refused when a smooth law would make it so rarely.
 _CHANCE = 1 / 50
-# With fewer ticks or blanks than this, an item may show one answer by chance.
-_FEWEST_TICKS = 10
+# In fewer rows than this, an answer may be absent by chance.
+_FEWEST_ROWS = 10
 
 
 def listed(given: Any) -> list[Any]:
@@ -59,6 +59,12 @@ def without_values(data: Data, missing: Any, labels: Sequence[Labels] | None = N
 def refuse_unclear(data: Data, keep: Any, ticks: bool | None) -> None:
     """Refuse what could be either answers or the lack of them, where the caller has not said."""
     kept = {as_numbers((plain(value),))[0] for value in listed(keep)}
+    if texts := [text for text in _second_header(data) if text not in kept]:
+        raise ValueError(
+            f"the first row holds {show(texts, 3)}, which no other row has, as a second header of "
+            "questions or units would. If so, remove the row; if they are answers, give them as "
+            "keep= to ts.read or ts.as_data"
+        )
     found = _missing_codes(data, kept)
     if found:
         name, codes = data.names[min(found)], sorted(set().union(*found.values()))
@@ -93,6 +99,23 @@ def hint(value: State, states: States) -> str:
     if not isinstance(value, str) and all(isinstance(state, str) for state in states):
         return ". Say what the numbers stand for with labels= in ts.read or ts.as_data"
     return ""
+
+
+def _second_header(data: Data) -> list[State]:
+    """The texts that only the first row has, if it has them in most columns of few values."""
+    if len(data) < 2 * _FEWEST_ROWS:
+        return []
+    sites = [site for site, kind in enumerate(data.states) if 2 * len(kind) <= len(data)]
+    first = {
+        site: value
+        for site, code in zip(sites, data.codes[0, sites].tolist(), strict=True)
+        if code >= 0 and isinstance(value := data.states[site][code], str) and len(value) > 1
+    }
+    if len(first) < 2:
+        return []
+    later = set().union(*without_unseen(data.take(slice(1, None))).states)
+    texts = [text for text in first.values() if text not in later and not usual_pair([text])]
+    return list(dict.fromkeys(texts)) if 2 * len(texts) > max(len(sites), 2) else []
 
 
 def _missing_codes(data: Data, kept: set[State | None]) -> dict[int, set[int]]:
@@ -168,15 +191,15 @@ def _is_tick(values: States) -> bool:
 def _tick_boxes(data: Data) -> list[int]:
     """The columns of one value and blanks, if blanks are far rarer in the columns of more."""
     single = [site for site, kind in enumerate(data.states) if len(kind) == 1 and _is_tick(kind)]
-    if not single or len(data) < _FEWEST_TICKS:
+    if not single or len(data) < _FEWEST_ROWS:
         return []
     blanks = data.missing.count_nonzero(0)
     varied = [site for site, kind in enumerate(data.states) if len(kind) > 1]
     if not varied:
         return [site for site in single if blanks[site]]
     usual = float(blanks[varied].double().quantile(0.9))
-    fewest = max(_FEWEST_TICKS, 2 * usual, len(data) / 10)
-    return [site for site in single if fewest <= blanks[site] <= len(data) - _FEWEST_TICKS]
+    fewest = max(_FEWEST_ROWS, 2 * usual, len(data) / 10)
+    return [site for site in single if fewest <= blanks[site] <= len(data) - _FEWEST_ROWS]
 
 
 def with_ticks(data: Data) -> Data:

@@ -58,7 +58,8 @@ def as_data(
     >>> data.states[0], data.codes.tolist()
     (('no', 'yes'), [[0, 1], [1, -1]])
     """
-    table, own_counts = unwrap(table)
+    names = None if names is None else list(names)
+    table, own_counts = unwrap(table, names or ())
     data = as_seen(table)
     if names is not None:
         data = replace(data, names=site_names(names, data.n_sites))
@@ -109,7 +110,7 @@ def conform(
     if isinstance(table, Data) and table.names == names and table.states == states:
         check_shape(table.shape)
         return table if table.marks is None else replace(table, marks=None)
-    table, counts = unwrap(table)
+    table, counts = unwrap(table, names)
     if hasattr(table, "columns") and _go_by_name(columns := list(map(str, table.columns)), names):
         table = table.iloc[:, _match(columns, names)]
     data = imported.lined_up(as_seen(table), names, states, coding)
@@ -152,9 +153,8 @@ def _match(columns: Sequence[str], names: Sequence[str]) -> list[int]:
 
 def _are_residue_numbers(places: Sequence[str], numbers: Sequence[str]) -> bool:
     """Whether one side counts an alignment's columns from 1, and the other in its protein."""
-    if list(places) != [str(k + 1) for k in range(len(numbers))]:
-        return False
-    return all(map(str.isdecimal, numbers)) and list(numbers) == sorted(numbers, key=int)
+    counted = list(places) == [str(k + 1) for k in range(len(numbers))]
+    return counted and imported.are_places(numbers)
 
 
 def _recode(data: Data, states: tuple[States, ...], owner: str, truths: bool = False) -> Data:

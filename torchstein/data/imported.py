@@ -36,13 +36,14 @@ def _is_alphabet(states: States) -> bool:
     return all(isinstance(s, str) and len(s) == 1 for s in states) and set("ACG") <= set(states)
 
 
-def _are_places(names: Sequence[str]) -> bool:
+def are_places(names: Sequence[str]) -> bool:
+    """Whether the names are rising numbers, as those of an alignment's columns are."""
     return all(map(str.isdecimal, names)) and list(names) == sorted(names, key=int)
 
 
 def lined_up(data: Data, names: tuple[str, ...], states: Sequence[States], coding: str) -> Data:
     """An alignment as long as the model is matched in order, however either is numbered."""
-    if not (_is_alphabet(states[0]) and _are_places(names) and _are_places(data.names)):
+    if not (_is_alphabet(states[0]) and are_places(names) and are_places(data.names)):
         return data
     if data.n_sites == len(names):
         return replace(data, names=names)

@@ -1,5 +1,6 @@
 """Telling a table's titles and header from its data, by its first rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,13 +12,22 @@ from torchstein.files.labels import WEAK_MARKS, from_text, is_plain, parse
 Row = list[str]
 Values = Sequence[State | None]
 
+#: Qualtrics writes two rows under the names: the questions, and its own IDs for them.
+MOST_DESCRIPTIONS = 2
+#: With fewer rows under it, a row of data can be unlike all of them by chance.
+FEWEST_TELLING = 8
+
 
 class Layout(NamedTuple):
-    """Where the data starts among a table's rows, its width, and its header if it has one."""
+    """Where the data starts among a table's rows, its width, and its header if it has one.
+
+    The last ``n_described`` rows before the data describe the columns, as units and questions do.
+    """
 
     start: int
     width: int
     header: list[str] | None
+    n_described: int = 0
 
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
@@ -31,6 +41,8 @@ def find_layout(rows: list[Row], header: bool | None) -> Layout:
     width = usual_width(rows)[0]
     if len(rows) == 2 and len(rows[0]) > width:
         width = len(rows[0])
+    if header is not False and (layout := _with_descriptions(rows, width)):
+        return layout
     start = 0
     while start < len(rows) - 1 and _is_title(rows[start:], width):
         start += 1
@@ -73,6 +85,44 @@ def is_sorted(values: Values) -> bool:
     """Whether the values are whole numbers that only rise or only fall."""
     numbers = [value for value in values if isinstance(value, int)]
     return list(values) in (sorted(numbers), sorted(numbers, reverse=True))
+
+
+def _with_descriptions(rows: list[Row], width: int) -> Layout | None:
+    """The layout of a table whose row of names has others under it, before the data."""
+    top = next(k for k, row in enumerate(rows) if len(row) == width)
+    while top < len(rows) - 1 and not _are_names(rows[top], width):
+        if not _is_title(rows[top:], width):
+            return None
+        top += 1
+    columns = columns_of(rows[top + 1 + MOST_DESCRIPTIONS :], width)
+    if width < 2 or len(columns[0]) < FEWEST_TELLING:
+        return None
+    start = top
+    while start <= top + MOST_DESCRIPTIONS and _describes(rows[start], columns):
+        start += 1
+    if start < top + 2:
+        return None
+    # Some programs put the questions, or a title, above the names.
+    headers = [row for row in rows[top:start] if _are_names(row, width)]
+    names = min(headers, key=lambda row: sum(len(re.findall(r"[^\w.]", c.strip())) for c in row))
+    return Layout(start, width, list(map(from_text, names)), start - 1 - rows.index(names))
+
+
+def _are_names(row: Row, width: int) -> bool:
+    return len(set(row)) == len(row) == width and all(cell.strip() for cell in row[1:])
+
+
+def _describes(row: Row, columns: Sequence[Values]) -> bool:
+    """Whether a row has words that no answer has, above most columns of answers."""
+    if len(row) != len(columns):
+        return False
+    sites = [k for k, column in enumerate(columns) if not identifies_rows(column, first=k == 0)]
+    seen = {fold(value) for k in sites for value in distinct_values(columns[k])}
+    cells = {k: value for k in sites if (value := parse(row[k])) is not None}
+    new = {k: v for k, v in cells.items() if not is_plain(v) and fold(v) not in seen}
+    # One word all along a row, such as "refused", may be an answer, but a range is none.
+    telling = len(set(new.values())) > 1 or any(not str(v)[0].isalpha() for v in new.values())
+    return telling and len(new) == len(cells) and 2 * len(new) >= len(sites)
 
 
 def _as_header(row: Row, width: int) -> Row:
@@ -138,13 +188,15 @@ def _is_header(row: Row, body: Sequence[Row], *, strict: bool) -> bool:
     if len({values[k] for k in named}) < len(named):
         return False
     # In a short table, or one with many labels, a row of data can be all new too.
-    telling = len(body) >= 8 and all(2 * len(set(columns[k])) <= len(body) for k in new)
+    telling = len(body) >= FEWEST_TELLING and all(
+        2 * len(set(columns[k])) <= len(body) for k in new
+    )
     numbers = values if isinstance(values[0], int) else values[1:]
     if _counts_up(numbers):
         indexed = numbers is not values and (bool(new) or 0 not in sites)
         if indexed or len(new) >= 3 or (new and telling):
             return True
-        if len(numbers) < 3 and (row in body or len(body) < 8 or len(seen) <= 2):
+        if len(numbers) < 3 and (row in body or len(body) < FEWEST_TELLING or len(seen) <= 2):
             return False
     elif 2 * len(new) <= len(named):
         # Items keep their numbers when some are dropped, and answers seldom rise all the way.
@@ -192,7 +244,7 @@ def _names_nodes(values: Values, first_column: Values, n_rows: int) -> bool:
     distinct = len(nodes) == len(values) - 1 and len(set(first_column)) == n_rows
     return (
         distinct
-        and n_rows >= min(len(nodes), 8)
+        and n_rows >= min(len(nodes), FEWEST_TELLING)
         and set(first_column) <= nodes
         and (len(nodes) > 2 or not is_plain(values[1]))
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from torchstein.data.containers import ABOUT_READS, OCCURRENCES
+from torchstein.data.counts import ABOUT_READS, COUNT_NAMES, OCCURRENCES, is_tabulated
 from torchstein.data.states import fold, show, usual_pair
 from torchstein.data.table import Data, are_named, site_names
 from torchstein.files.labels import parse
@@ -23,7 +23,6 @@ _UNITS = re.compile(
     r"(?i:(.*[._ -])?id|id[._ -].*|(subj|subject|participant|respondent|trial|chain)(id)?)"
     r"|.*[a-z]I[dD]"
 )
-_COUNTS = re.compile(r"n|counts?|freq|frequency", re.I)
 _ITEMS = re.compile(r"(item|question|variable|roll[._ ]?(call|number))([._ ]?(id|name))?", re.I)
 
 
@@ -195,7 +194,7 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
         common = all(2 * showing[value] > max(2, len(distinct)) for value in values)
         in_runs = len(list(groupby(column))) == len(values)
         binary = len(column) > 2 and len(values) == 2 and usual_pair(values)
-        if _COUNTS.fullmatch(name) and own and not binary and _is_tabulated(roles, sample, k):
+        if COUNT_NAMES.fullmatch(name) and own and not binary and _holds_counts(roles, sample, k):
             roles.extras["counts"] = k
             roles.notes.append(f"column {name!r} gives how many times each row was seen")
         elif _UNITS.fullmatch(name) and not binary and (in_runs or not common):
@@ -212,17 +211,14 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
     roles.sites = [k for k in roles.sites if k not in aside]
 
 
-def _is_tabulated(roles: Roles, sample: Sequence[Values], column: int) -> bool:
-    """Whether a column can be the counts of the others, which then hold no row twice."""
+def _holds_counts(roles: Roles, sample: Sequence[Values], column: int) -> bool:
     others = [
         sample[k]
         for k in roles.sites
         if k != column and not _ROW_NAMES.fullmatch(roles.names[k])
         if not identifies_rows(sample[k], first=k == 0)
     ]
-    whole = all(isinstance(value, int) and value >= 0 for value in sample[column])
-    distinct = len(set(zip(*others, strict=True))) == len(sample[column])
-    return "counts" not in roles.extras and whole and distinct
+    return "counts" not in roles.extras and is_tabulated(sample[column], others)
 
 
 def _in_column_order(data: Data, labels: np.ndarray) -> Data:

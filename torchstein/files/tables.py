@@ -150,11 +150,13 @@ def _from_rows(rows: Rows, options: Options) -> Data:
     named = options.header
     if named is None and options.long and not all(str(k).isdecimal() for k in options.long):
         named = True
-    start, width, header = find_layout([row for _, row in filled], named)
+    start, width, header, n_described = find_layout([row for _, row in filled], named)
     if start == len(filled):
         raise ValueError(f"the table has no rows under its header ({show(header or [])})")
     sample = columns_of([row for _, row in filled[start:]], width)
     roles = assign_roles(header, width, sample, options)
+    for number, _ in filled[start - n_described : start]:
+        roles.notes.append(f"line {number} describes the columns, and is not a row")
     if options.columns is None and header is None and not options.long:
         # A separator at the end of every line, or a margin in a sheet, makes an empty column.
         ends = [k for k in (0, width - 1) if not any("".join(r[k : k + 1]) for _, r in filled)]

@@ -1,0 +1,55 @@
+"""Tables with a line for each pattern, and a column that says how often it was seen."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from torchstein.data.states import plain, usual_pair
+
+#: The column in which dimod counts equal reads, and the others that it writes beside the sites.
+OCCURRENCES = "num_occurrences"
+ABOUT_READS = ("energy", "chain_break_fraction")
+#: What R, pandas and people call such a column.
+COUNT_NAMES = re.compile(r"n|counts?|freq|frequency", re.I)
+
+
+def is_tabulated(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
+    """Whether a column can be the counts of the others, which then hold no row twice."""
+    whole = all(isinstance(value, int) and value >= 0 for value in column)
+    return whole and len(set(zip(*others, strict=True))) == len(column)
+
+
+def without_counts(frame: Any, sites: Sequence[str]) -> tuple[Any, np.ndarray | None]:
+    """A DataFrame less its column of counts, and that column, unless it is one of ``sites``."""
+    if OCCURRENCES in frame.columns:
+        others = frame.drop(columns=[OCCURRENCES, *ABOUT_READS], errors="ignore")
+        return others, frame[OCCURRENCES].to_numpy()
+    if len(sites) != frame.shape[1] and frame.columns.is_unique:
+        for name in frame.columns:
+            if COUNT_NAMES.fullmatch(str(name)) and name not in sites and _counts(frame, name):
+                return frame.drop(columns=name), frame[name].to_numpy()
+    return frame, None
+
+
+def _counts(frame: Any, name: str) -> bool:
+    columns = {key: list(map(plain, values)) for key, values in frame.head(1000).items()}
+    column, n_rows = columns.pop(name), min(len(frame), 1000)
+    # A column of the rows' names would make any rows distinct.
+    others = [v for v in columns.values() if len(set(v)) < n_rows] or list(columns.values())
+    # An item may have such a name too, but it is on the scale of the other items.
+    is_item = usual_pair(column) or set(column) <= set().union(*others)
+    if is_item or not is_tabulated(column, others):
+        return False
+    # Long rows are distinct by chance, and a table of them would have seen most only once.
+    alike = math.prod(sum(n**2 for n in Counter(v).values()) / n_rows**2 for v in others)
+    if math.comb(n_rows, 2) * alike < 1 / 2 and not min(column) == median(column) == 1:
+        raise ValueError(
+            f"column {name!r} may say how often each row was seen. If so, leave it out of the "
+            "table and give it as counts=; if not, leave it out or give it another name"
+        )
+    return True
