@@ -15,6 +15,7 @@ PATH = [[0, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]
         ("g.adj", "id n y Al\nid - 1 0 0\nn 1 - 1 0\ny 0 1 - 0\nAl 0 0 0 -\n"),
         ("g.edges", "# friends\nid n\ny n\nn id\nn y\nAl\n"),
         ("g.edges", "# a, b\nid\nn\ny\nAl\nid n {'a': 1, 'b': 2}\ny n\n"),
+        ("g.csv", "# Exported: March\ntarget,source\nid,n\nn,y\nAl\n"),
         ("g.csv", "Source,Target,Weight\nid,n,2\nn,y,1\ny,Al,0\n"),
     ],
 )

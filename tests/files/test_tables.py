@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import torchstein as ts
+from torchstein.files.reading import _SIGNATURES
 
 quick = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -67,6 +69,7 @@ SAME_TABLE = {
     "questions": "Symptoms\n" + described(QUESTIONS),
     "questions first": f"{QUESTIONS}\n{table()}",
     "Qualtrics": described(QUESTIONS, ",".join(f'"{{""ImportId"":""QID{k}""}}"' for k in "1234")),
+    "questions and a trailing separator": described(QUESTIONS).replace("\n", ",\n"),
     "trailing separator": table(end=",\n"),
     "row numbers": with_ids("", range(30)),
     "named IDs": with_ids("Patient ID", range(930, 900, -1)),
@@ -157,8 +160,8 @@ def test_any_bytes_give_data_or_a_message(write, content):
         data = ts.read(write(content))
     except ValueError as error:
         # Only a file that begins as another format may be called damaged.
-        signs = (b"\x1f\x8b", b"<graphml")
-        other_format = isinstance(content, bytes) and content.startswith(signs)
+        signs = (rb"\x1f\x8b", *_SIGNATURES.values())
+        other_format = isinstance(content, bytes) and any(re.match(s, content) for s in signs)
         assert error.__cause__ is None or other_format  # noqa: PT017
     else:
         assert data.codes.shape == data.shape
@@ -344,3 +347,25 @@ def test_a_row_without_a_tick_is_kept(read):
 def test_row_names_do_not_make_a_table_of_counts(read):
     content = "rownames,count,spray\n" + "".join(f"{k},{k % 5},{'AB'[k % 2]}\n" for k in range(30))
     assert read(content).shape == (30, 2)
+
+
+def test_counts_with_marks_between_their_thousands(read):
+    assert len(read('a,b,Freq\n0,0,"1,114"\n0,1,2 000\n1,0,9\n1,1,"1,000"\n')) == 4123
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("1,1,", "column 'Freq'"),
+        ("1,1,#DIV/0!", "column 'Freq'"),
+        ("Total,,61", "line 5 .*'Total'"),
+    ],
+)
+def test_a_flaw_in_a_table_of_counts_is_named(read, last, message):
+    with pytest.raises(ValueError, match=message):
+        read(f"a,b,Freq\n0,0,40\n0,1,12\n1,0,9\n{last}\n")
+
+
+def test_a_stray_nul_does_not_make_a_file_utf_16(read):
+    with pytest.raises(ValueError, match="encoding="):
+        read("from,to\nAnn\0,Di\nBo,Eddy\n")

@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,12 @@ COUNT_NAMES = re.compile(r"n|counts?|freq|frequency", re.I)
 
 
 def is_tabulated(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
-    """Whether a column can be the counts of the others, which then hold no row twice."""
-    whole = all(isinstance(value, int) and value >= 0 for value in column)
-    return whole and len(set(zip(*others, strict=True))) == len(column)
+    """Whether a column can be the counts of the others, which then hold no row twice.
+
+    A few cells that are no counts do not make it a site, so that they are reported.
+    """
+    n_whole = sum(isinstance(value, int) and value >= 0 for value in column)
+    return 2 * n_whole > len(column) == len(set(zip(*others, strict=True)))
 
 
 def without_counts(frame: Any, sites: Sequence[str]) -> tuple[Any, np.ndarray | None]:
@@ -47,7 +49,7 @@ def _counts(frame: Any, name: str) -> bool:
         return False
     # Long rows are distinct by chance, and a table of them would have seen most only once.
     alike = math.prod(sum(n**2 for n in Counter(v).values()) / n_rows**2 for v in others)
-    if math.comb(n_rows, 2) * alike < 1 / 2 and not min(column) == median(column) == 1:
+    if math.comb(n_rows, 2) * alike < 1 / 2 and (0 in column or 2 * column.count(1) < n_rows):
         raise ValueError(
             f"column {name!r} may say how often each row was seen. If so, leave it out of the "
             "table and give it as counts=; if not, leave it out or give it another name"

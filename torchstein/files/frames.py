@@ -94,10 +94,8 @@ def _json_frame(table: Any, variable: str | None) -> Any:
     if isinstance(table, dict):
         held = [k for k, v in table.items() if isinstance(v, list) and any(map(_is_nested, v))]
         if variable is not None or held:
-            if (
-                len(found := [k for k in (table if variable else held) if variable in (k, None)])
-                != 1
-            ):
+            found = held if variable is None else [k for k in table if k == variable]
+            if len(found) != 1:
                 raise ValueError(f"choose the rows by variable=, of {show(held or list(table))}")
             names, table = table.get("columns"), table[found[0]]
     if isinstance(table, dict):

@@ -74,9 +74,8 @@ def _pajek(source: Source, encoding: str | None) -> Graph:
             elif sections and line and not line.startswith("%"):
                 sections[-1][1].append(line)
     sections = [section for section in sections if section[0][0] != "*network"]
-    if [head[0] for head, _ in sections].count("*vertices") != 1 or sections[0][0][
-        0
-    ] != "*vertices":
+    kinds = [head[0] for head, _ in sections]
+    if kinds.count("*vertices") != 1 or kinds[0] != "*vertices":
         raise ValueError("a Pajek file of one network has one line '*Vertices n', before its ties")
     (head, listed), *ties = sections
     check_nodes(n_nodes := int(head[1]))

@@ -89,8 +89,14 @@ def is_sorted(values: Values) -> bool:
 
 def _with_descriptions(rows: list[Row], width: int) -> Layout | None:
     """The layout of a table whose row of names has others under it, before the data."""
+    # Row names need no name, nor does the column that a separator at each line's end makes.
+    named = slice(1, width if any(row[-1].strip() for row in rows) else width - 1)
+
+    def are_names(row: Row) -> bool:
+        return len(set(row)) == len(row) == width and all(map(str.strip, row[named]))
+
     top = next(k for k, row in enumerate(rows) if len(row) == width)
-    while top < len(rows) - 1 and not _are_names(rows[top], width):
+    while top < len(rows) - 1 and not are_names(rows[top]):
         if not _is_title(rows[top:], width):
             return None
         top += 1
@@ -103,13 +109,9 @@ def _with_descriptions(rows: list[Row], width: int) -> Layout | None:
     if start < top + 2:
         return None
     # Some programs put the questions, or a title, above the names.
-    headers = [row for row in rows[top:start] if _are_names(row, width)]
+    headers = filter(are_names, rows[top:start])
     names = min(headers, key=lambda row: sum(len(re.findall(r"[^\w.]", c.strip())) for c in row))
     return Layout(start, width, list(map(from_text, names)), start - 1 - rows.index(names))
-
-
-def _are_names(row: Row, width: int) -> bool:
-    return len(set(row)) == len(row) == width and all(cell.strip() for cell in row[1:])
 
 
 def _describes(row: Row, columns: Sequence[Values]) -> bool:

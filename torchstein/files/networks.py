@@ -20,6 +20,7 @@ from torchstein.files.tables import read_table, text_rows
 
 EDGE_HEADERS = [
     ("source", "target"),
+    ("target", "source"),
     ("from", "to"),
     ("to", "from"),
     ("node1", "node2"),
@@ -74,12 +75,8 @@ def read_edges(source: Source, options: Options) -> Data:
             lengths.add(len(row))
     names = list(dict.fromkeys([*map(str, options.columns or ()), *nodes]))
     words = [name for name in names if not name.isdecimal()]
-    if (
-        options.header is None
-        and words
-        and words == [cell for cell in first[1] if cell][:2]
-        and len(names) > 2
-    ):
+    only_first = words and words == [cell for cell in first[1] if cell][:2] and len(names) > 2
+    if options.header is None and only_first:
         return read_edges(source, replace(options, header=True))
     if not header and len(lengths - {1}) > 1 and max(lengths) > 3 and extras <= nodes.keys():
         raise ValueError("its lines list a node and all of its neighbours; give format='adjlist'")

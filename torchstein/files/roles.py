@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, product
 from typing import Any
@@ -23,6 +23,7 @@ _UNITS = re.compile(
     r"(?i:(.*[._ -])?id|id[._ -].*|(subj|subject|participant|respondent|trial|chain)(id)?)"
     r"|.*[a-z]I[dD]"
 )
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
 _ITEMS = re.compile(r"(item|question|variable|roll[._ ]?(call|number))([._ ]?(id|name))?", re.I)
 
 
@@ -90,7 +91,9 @@ class Roles:
                     notes.append(f"rows with the same {name!r} form a group")
             elif role not in held:
                 try:
-                    data = data.annotate(**{role: values})
+                    data = data.annotate(
+                        **{role: _as_counts(values) if role == "counts" else values}
+                    )
                 except ValueError as error:
                     raise ValueError(f"column {name!r}: {error}") from None
         return replace(data, notes=data.notes + tuple(notes))
@@ -218,7 +221,12 @@ def _holds_counts(roles: Roles, sample: Sequence[Values], column: int) -> bool:
         if k != column and not _ROW_NAMES.fullmatch(roles.names[k])
         if not identifies_rows(sample[k], first=k == 0)
     ]
-    return "counts" not in roles.extras and is_tabulated(sample[column], others)
+    return "counts" not in roles.extras and is_tabulated(_as_counts(sample[column]), others)
+
+
+def _as_counts(values: Iterable[Any]) -> list[Any]:
+    """A count has no fraction, so a comma or a space in it parts the thousands."""
+    return [int(re.sub(r"\D", "", v)) if _THOUSANDS.fullmatch(str(v)) else v for v in values]
 
 
 def _in_column_order(data: Data, labels: np.ndarray) -> Data:

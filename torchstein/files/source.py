@@ -52,12 +52,15 @@ class Source:
             if len(head) == _BLOCK and b"\0" not in head:
                 head = head.rstrip(_NOT_ASCII)  # Half a character would rule out UTF-8.
             matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
-            fits = [match for match in matches if "\0" not in str(match)]
+            # Any bytes pass for UTF-16, but then their lines run together.
+            fits = [
+                match.encoding
+                for match in matches
+                if "\0" not in str(match) and ("\n" in str(match) or b"\n" not in head)
+            ]
             if not fits:
                 raise ValueError("it is not text in a usual encoding; give format= or encoding=")
-            encoding = min(
-                fits, key=lambda m: ("\n" not in str(m), _ENCODINGS.index(m.encoding))
-            ).encoding
+            encoding = min(fits, key=_ENCODINGS.index)
         try:
             file = self.path.open(encoding=encoding)
         except LookupError:

@@ -210,7 +210,8 @@ def _collect(
                 f"column {roles.site_names[site]!r} has more different values than the limit of "
                 f"{limits.MAX_STATES} states; bin it or leave it out"
             )
-    if totals and 0 not in roles.sites and fold(totals[1]) in ("total", "totals", "sum", "mean"):
+    may_be_summed = 0 not in roles.sites or "counts" in roles.extras
+    if totals and may_be_summed and fold(totals[1]) in ("total", "totals", "sum", "mean"):
         raise ValueError(f"line {totals[0]} holds {totals[1]!r}, which is not a row; remove it")
     table = np.asarray(codes).reshape(-1, n_sites)
     small = table.dtype == np.uint8 and len(vocabulary) < 128
