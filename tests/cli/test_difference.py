@@ -44,3 +44,12 @@ def test_a_family_asks_only_about_interactions(trial):
     for flags in (("--fit", "ising"), ("--model", "model.safetensors")):
         result = trial.json("difference", "before.csv", "after.csv", *flags, "--seed", 0)
         assert (result["question"], result["decided"]) == ("interactions", True)
+
+
+def test_marks_for_missing_values_suit_the_column_of_samples(run):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(1, 4, (120, 2)), columns=list("ab"))
+    table.assign(a=table.a.where(table.index > 5, -9), arm=[1, 2, 99] * 40).to_csv("t.csv")
+    flags = ("difference", "t.csv", "--by", "arm", "--keep", 99)
+    assert "give --missing -9 to" in run.error(*flags)
+    assert run.json(*flags, "--missing", "a=-9")["n_missing"] == 6

@@ -17,10 +17,11 @@ BAD_INPUT = 2
 
 _KEYWORDS = [field.name for group in (Reading, Fitting) for field in fields(group)]
 _KEYWORDS += ["n_resamples", "refit", "independent", "statistic", "sweeps", "n_folds"]
-_KEYWORDS += ["lipschitz", "n_samples", "confidence", "tempering", "max_sweeps"]
+_KEYWORDS += ["lipschitz", "n_samples", "confidence", "tempering", "max_sweeps", "tolerance"]
 # The first two branches pass over quoted text, which is the user's own.
 _KEYWORD = re.compile(
-    rf"""(?<!\w)'[^']*'|"[^"]*"|\b({"|".join(_KEYWORDS)})=(True\b|False\b|(?=([^\s,;.)])?))"""
+    rf"""(?<!\w)'[^']*'|"[^"]*"|\b({"|".join(_KEYWORDS)})="""
+    r"(True\b|False\b|\[[^]]*\]|(?=([^\s,;.)])?))"
 )
 
 
@@ -39,14 +40,18 @@ def with_flags(message: str) -> str:
 
     >>> with_flags("give site_axis=, or refit=False, or sweeps=10 for 'header=1'")
     "give --site-axis, or --no-refit, or --sweeps 10 for 'header=1'"
+    >>> with_flags("give missing=[-9, 99]")
+    'give --missing -9,99'
     """
 
     def flag(match: re.Match[str]) -> str:
-        keyword, truth, value = match.groups()
+        keyword, whole, start = match.groups()
         if keyword is None:
             return match[0]
-        prefix = "--no-" if truth == "False" else "--"
-        return prefix + keyword.replace("_", "-") + (" " if value else "")
+        name = ("--no-" if whole == "False" else "--") + keyword.replace("_", "-")
+        if whole.startswith("["):
+            return f"{name} {whole[1:-1].replace(', ', ',')}"
+        return name + (" " if start else "")
 
     return _KEYWORD.sub(flag, message)
 

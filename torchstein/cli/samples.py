@@ -12,16 +12,7 @@ if TYPE_CHECKING:
     from torchstein import Data
 
 #: The flags that say which rows a file has, whatever its columns mean.
-_LAYOUT = {
-    "counts",
-    "missing",
-    "header",
-    "separator",
-    "encoding",
-    "variable",
-    "site_axis",
-    "format",
-}
+_LAYOUT = "counts missing keep header separator encoding variable site_axis format"
 
 
 def read_samples(
@@ -52,7 +43,9 @@ def _column(path: Path, name: str, reading: Reading) -> Any:
     import numpy as np
     import pandas as pd
 
-    options = {key: value for key, value in reading.keywords().items() if key in _LAYOUT}
+    options = {key: value for key, value in reading.keywords().items() if key in _LAYOUT.split()}
+    if isinstance(marks := options.get("missing"), dict):
+        options["missing"] = marks.get(name)
     try:
         column = ts.read(path, columns=[name], **options)
     except ValueError as error:
