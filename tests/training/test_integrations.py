@@ -128,3 +128,11 @@ def test_what_was_not_computed_is_logged_as_nan():
 def test_fitting_by_the_discrepancy_recovers_the_couplings():
     model = ts.fit(ts.Ising, exact_rows(3000, 0), method="discrepancy", rng=0)
     assert (model.couplings - lattice().couplings).abs().max() < 0.1
+
+
+def test_the_callback_watches_a_tilt_rather_than_its_base(tmp_path):
+    learner, callback = Learner(), GoodnessOfFitCallback(rng=0)
+    learner.model = ts.Tempered(learner.model, 2.0)
+    trainer = lightning.Trainer(callbacks=[callback], logger=False, **trainer_options(tmp_path))
+    trainer.test(learner, DataLoader(exact_rows(100, 1, 0.5), 100), verbose=False)
+    assert "this Tempered model" in callback.result.hypothesis

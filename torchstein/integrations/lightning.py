@@ -140,6 +140,9 @@ class GoodnessOfFitCallback(Callback):
 
 def _only_model(module: LightningModule) -> Model:
     models = [part for part in module.modules() if isinstance(part, Model)]
+    # A tilt holds its base, which is no rival to it.
+    inner = {part for model in models for part in model.modules() if part is not model}
+    models = [model for model in models if model not in inner]
     if len(models) != 1:
         raise ValueError(
             f"{type(module).__name__} holds {len(models)} torchstein models; "
