@@ -154,3 +154,9 @@ class TestPlot:
         axes = result.plot(Figure()).axes[2]
         assert [text.get_text() for text in axes.texts] == ["pair (s0, s2): agreement"]
         assert [bar.get_width() for bar in axes.patches] == [9]
+
+    def test_the_anytime_test_shows_its_evidence(self):
+        bets = {"statistic": np.log(1e4), "pvalue": 1e-4, "null_distribution": np.zeros(0)}
+        axes = make_result(route="anytime", **bets).plot(Figure()).axes[0]
+        assert axes.patches[0].get_width() == pytest.approx(4)
+        assert 10 ** axes.lines[0].get_xdata()[0] == pytest.approx(20)

@@ -61,6 +61,17 @@ def bootstrap(axes: "Axes", draws: np.ndarray, statistic: float, outcome: str) -
     axes.legend(loc="upper center", ncols=2, frameon=False, fontsize=8, columnspacing=1)
 
 
+def winnings(axes: "Axes", log_evidence: float, level: float, outcome: str) -> None:
+    """The most that the anytime test's bets have won, beside what it takes to reject."""
+    _title(axes, f"Evidence so far: {outcome}")
+    needed, won = -np.log10(level), log_evidence / np.log(10)
+    axes.barh(0, won, 0.3, color=MORE if won >= needed else NEUTRAL, label="the data")
+    axes.axvline(needed, 0, 0.8, color=INK, linestyle="--", label=f"rejects at {level:g}")
+    axes.set(xlim=(0, 1.2 * max(won, needed)), ylim=(-0.6, 0.9), yticks=[])
+    axes.set_xlabel("the most that bets against the model have won, as a power of ten")
+    axes.legend(loc="upper center", ncols=2, frameon=False, fontsize=8, columnspacing=1)
+
+
 def calibration(axes: "Axes", bins: np.ndarray) -> None:
     """Observed frequency against predicted chance, from rows of (predicted, observed, cases)."""
     _title(axes, "Calibration of the conditionals")

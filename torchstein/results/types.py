@@ -253,6 +253,7 @@ class Result:
         """The bootstrap distribution, the calibration curve, and the errors of sites and pairs.
 
         A fit may leave nothing to score at sites or pairs. The findings then take their place.
+        The anytime test makes no draws, and shows its evidence instead.
 
         Args:
             figure: An empty figure to draw in. By default, a new one from pyplot.
@@ -276,7 +277,10 @@ class Result:
         grid = figure.add_gridspec(2, 2, height_ratios=(3.5, height), hspace=0.06)
         draws = self.null_distribution if self.decided else np.empty(0)
         title = verdict.p_phrase(self.pvalue, len(draws), LEVEL) if self.decided else "undecided"
-        plots.bootstrap(figure.add_subplot(grid[0, 0]), draws, self.statistic, title)
+        if self.route == "anytime":
+            plots.winnings(figure.add_subplot(grid[0, 0]), self.statistic, LEVEL, title)
+        else:
+            plots.bootstrap(figure.add_subplot(grid[0, 0]), draws, self.statistic, title)
         plots.calibration(figure.add_subplot(grid[0, 1]), self.calibration)
         for column, draw in enumerate(below):
             draw(figure.add_subplot(grid[1, column if len(below) == 2 else slice(None)]))
