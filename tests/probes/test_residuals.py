@@ -33,7 +33,7 @@ def test_sums_and_squares_match_the_definition(name):
     probes = [
         p
         for p in portfolio(model, Versions(codes[None], {}))
-        if p.name not in ("row", "slope") and not p.needs_copies
+        if p.name not in ("row", "slope", "strength", "ranks") and not p.needs_copies
     ]
     assert {"scale", "site", "pair", "triple"} <= {family.name for family in probes}
     chances, (distinct, counts) = (

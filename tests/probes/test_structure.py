@@ -12,6 +12,7 @@ from experiments.power import problems
 from tests.calibration import assert_level
 from torchstein.goodness.patterns import general_eigenvalues, top_eigenvalues
 from torchstein.probes import terms
+from torchstein.probes.base import Batch
 from torchstein.probes.portfolio import portfolio
 
 
@@ -74,6 +75,77 @@ def test_the_eigenvalue_finds_a_hidden_cause_sooner_than_the_sum_of_squares(monk
     with_eigenvalue = rejected()
     monkeypatch.setattr("torchstein.probes.portfolio.LARGEST_MATRIX", 0)
     assert with_eigenvalue >= rejected() + 5
+
+
+def families_and_batch(model, device):
+    model = model.to(device)
+    generator = torch.Generator(device).manual_seed(0)
+    versions = model.versions(model.encode(ts.sample(model, 60, rng=0)).codes, 7, generator)
+    batch = Batch(model, versions, torch.arange(60, device=device) % 4, 4)
+    return {family.name: family for family in portfolio(model, versions)}, batch
+
+
+def items(n_sites=5):
+    couplings = (
+        0.2 * (1 - torch.eye(n_sites)) * (torch.arange(n_sites) % 2).outer(torch.ones(n_sites))
+    )
+    return ts.Ordinal(couplings + couplings.T, -torch.tensor([[1.0, 3.0, 6.0]] * n_sites))
+
+
+def test_own_norms_equal_their_definitions(device):
+    families, batch = families_and_batch(items(), device)
+    slots = torch.randint(8, (30, 4), generator=seeded(0)).to(device) + 8 * batch.buckets[:4]
+    sites, pairs = (families[name].measure(batch) for name in ("site", "pair"))
+    found = families["site"].own_norm(sites, slots), families["pair"].own_norm(pairs, slots)
+    sites, pairs = ((x - x.mean(2, keepdim=True)).flatten(1) for x in (sites, pairs))
+    spread, totals = sites @ sites.T / 8, sites[:, slots].sum(2)
+    spread += 1.5 * spread.diagonal().mean() * torch.eye(20, device=device)
+    whitened = (totals * torch.linalg.solve(spread, totals)).sum(0)
+    torch.testing.assert_close(found[0], 4 * whitened, rtol=1e-3, atol=0)
+    variances = pairs.square().sum(1) / 8 + families["pair"].floor
+    squares = pairs[:, slots].sum(2).square() / variances[:, None]
+    named = [families["pair"].label(k).sites for k in range(len(pairs))]
+    roots = torch.stack([squares[[s == pair for s in named]].sum(0).sqrt() for pair in set(named)])
+    worst = (roots - roots.mean(1, keepdim=True)).amax(0).relu().square()
+    torch.testing.assert_close(found[1], worst, rtol=1e-3, atol=1e-4)
+
+
+def test_ranks_and_strength_are_sums_of_centred_products(device):
+    families, batch = families_and_batch(items(), device)
+    model, codes = batch.model, batch.codes.float()
+
+    def products(rows):
+        centred = codes - rows.float().mean(0)
+        first, second = torch.triu_indices(5, 5, 1)
+        values = centred[..., first] * centred[..., second]
+        return values, values @ model.couplings.detach()[first, second][:, None]
+
+    pilot = families["site"].indicators.pilot
+    ranks = batch.totals(products(pilot)[0])
+    torch.testing.assert_close(families["ranks"].measure(batch).double(), ranks, atol=1e-3, rtol=0)
+    strength = families["strength"].measure(batch) - batch.totals(products(pilot[:256])[1])
+    assert strength.std() < 1e-3
+
+
+@pytest.mark.parametrize("model", [problems.lattice(0.2, 5), ts.Independent(torch.arange(-3.0, 3))])
+def test_strength_is_left_out_where_it_adds_nothing(model):
+    assert "strength" not in families_and_batch(model, "cpu")[0]
+
+
+def test_the_level_holds_for_ordered_items():
+    samples = ts.sample(model := items(4), 150 * 30, rng=0).split(30)
+    tests = (ts.gof_test(model, x, n_resamples=19, rng=k) for k, x in enumerate(samples))
+    assert_level([result.pvalue for result in tests])
+
+
+@pytest.mark.parametrize(
+    ("name", "n_rows", "finding"),
+    [("shrunk_couplings", 60, ("strength", ())), ("item_pair", 1500, ("pair", (2, 9)))],
+)
+def test_errors_that_are_spread_over_many_probes_are_named(name, n_rows, finding):
+    case = problems.instance(getattr(problems, name), 0)
+    result = ts.gof_test(case.model, case.model.decode(case.draw(n_rows, seeded(0))), rng=0)
+    assert (result.findings[0].kind, result.findings[0].sites) == finding
 
 
 @pytest.mark.parametrize("coupling", [0.0, 0.001])

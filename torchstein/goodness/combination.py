@@ -1,6 +1,6 @@
 """From many probes to one p-value.
 
-Each family gives up to four norms in each draw. Each norm becomes a tail probability among the
+Each family gives up to five norms in each draw. Each norm becomes a tail probability among the
 draws, their weighted harmonic mean is the statistic, and it is ranked among the same draws.
 Every step treats the data, which is draw 0, like any other draw.
 """
@@ -35,7 +35,8 @@ class Scored:
             tell how the probes are correlated.
         observed: (probes,) each raw statistic's mean over the rows, once that is known.
         expected: (probes,) the mean that the model expects.
-        joint: (1 + draws,) a fourth norm of the whole family, such as its top eigenvalue.
+        joint: (1 + draws,) its top eigenvalue.
+        own: (1 + draws,) its ``own_norm``.
     """
 
     probes: Probes
@@ -46,6 +47,7 @@ class Scored:
     observed: Tensor | None = None
     expected: Tensor | None = None
     joint: Tensor | None = None
+    own: Tensor | None = None
 
 
 def threshold(n_probes: int) -> float:
@@ -111,7 +113,7 @@ def combine(scored: Sequence[Scored]) -> np.ndarray:
     """(1 + draws,): −log of the weighted harmonic mean of the tail probabilities."""
     terms, total = [], 0.0
     for family in scored:
-        columns = [*family.norms.T, family.joint]
+        columns = [*family.norms.T, family.joint, family.own]
         for share, column in zip(family.probes.weights, columns, strict=True):
             if share and column is not None:
                 draws = column.double().cpu().numpy()

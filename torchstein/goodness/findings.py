@@ -21,7 +21,7 @@ MOST_CANDIDATES = 256
 DISTINCT = 3.0
 #: Probes with a correlation above this measure nearly the same.
 TWINS = 0.8
-WHOLE_ROW = ("scale", "spread", "population", "distance")
+WHOLE_ROW = ("scale", "spread", "population", "distance", "strength")
 DENSE_SCORES = 2048
 
 

@@ -23,14 +23,15 @@ class Weights(NamedTuple):
         many: Many small errors, by the sum of squares.
         some: A few errors, by the sum of squares beyond a threshold.
         one: One large error, by the largest probe.
-        shared: A cause that many sites share, by the top eigenvalue of the probes as a matrix,
-            or by their ``mixture``.
+        shared: A cause that many sites share, by the top eigenvalue of the probes as a matrix.
+        own: What the family's ``own_norm`` finds. Only the exact test takes it.
     """
 
     many: float = 0.0
     some: float = 0.0
     one: float = 0.0
     shared: float = 0.0
+    own: float = 0.0
 
 
 class Label(NamedTuple):
@@ -139,9 +140,9 @@ class Probes(ABC):
         """(probes, 2) rows and columns, for a family whose top eigenvalue is to be taken."""
         return None
 
-    def mixture(self, sums: Tensor, slots: Tensor) -> Tensor | None:
-        """For log-likelihood ratios, the log of their sum in each draw, which picks ``slots``."""
-        return None
+    def own_norm(self, sums: Tensor, slots: Tensor) -> Tensor:
+        """(draws,): a norm that suits this family alone, in draws that add up the ``slots``."""
+        raise NotImplementedError
 
     def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """(sets, probes) residual sums, centred and then standardised, and their variance floor."""

@@ -14,6 +14,10 @@ from torchstein.probes import terms
 from torchstein.probes.base import Batch, Label, Probes, Weights
 from torchstein.probes.products import Products
 from torchstein.probes.residuals import Residuals
+from torchstein.probes.whole_row import finite_density
+
+#: The sites' mean logits are taken over about this many of the pilot's versions.
+FIELD_ROWS = 256
 
 
 class Pools(NamedTuple):
@@ -119,6 +123,36 @@ class Distances(Pooled):
         return torch.stack(sums, 1)
 
 
+class Strength(Pooled):
+    """T = log μ less what the sites' mean ``fields`` add to it, which leaves its interactions.
+
+    Where fields are strong they rule log μ, and hide couplings that a penalty has shrunk.
+    """
+
+    def __init__(self, weights: Weights, sites: Products, fields: Tensor) -> None:
+        places = torch.arange(len(fields), device=fields.device)
+        labels = [Label("strength", "log-probability that the rows owe to the interactions")]
+        pools = Pools(torch.zeros_like(places), places, fields, 1, labels.__getitem__)
+        super().__init__("strength", weights, sites, pools)
+
+    def measure(self, batch: Batch) -> Tensor:
+        return batch.totals(finite_density(batch)[..., None]) - super().measure(batch)
+
+
+def mean_fields(sites: Products, density: Tensor) -> Tensor | None:
+    """Each site probe's mean logit in the pilot, unless ``Strength`` would then add nothing."""
+    indicators, model = sites.indicators, sites.indicators.model
+    most = min(FIELD_ROWS, rows_per_piece(len(indicators.centres)))
+    rows = indicators.pilot[: most + -most % indicators.n_versions]
+    logits = model.all_logits(rows).float().mean(0)
+    fields = (logits - logits[:, :1])[:, indicators.planes.long()].T.flatten()[indicators.used]
+    whole = density[: len(rows)].float()
+    left = whole - indicators.of(rows)[:, indicators.used] @ fields
+    whole, left = whole - whole.mean(), left - left.mean()
+    distinct = (whole @ left).square() < 0.8 * (whole @ whole) * (left @ left)
+    return fields if distinct and left @ left > 1e-4 * whole @ whole else None
+
+
 def _among(keys: Tensor, ordered: Tensor) -> Tensor:
     return ordered[torch.searchsorted(ordered, keys).clamp_(max=len(ordered) - 1)] == keys
 
@@ -139,6 +173,22 @@ def slopes(edges: Products) -> Pools:
 
 def _slope_label(site: int) -> Label:
     return Label("slope", "agreement with its neighbours", (site,))
+
+
+def ranks(pairs: Products) -> Pools:
+    """For each pair of ordered sites, the covariance of their ranks, which spreads over states."""
+    indicators, d = pairs.indicators, pairs.indicators.model.n_sites
+    sites = indicators.sites(pairs.terms)
+    keys, owners = (sites[:, 0] * d + sites[:, 1]).unique(return_inverse=True)
+    sizes = sites.new_tensor(indicators.model.cardinalities)[sites]
+    # A site with all its indicators can be centred freely, and that keeps the floor small.
+    steps = indicators.planes[pairs.terms // d] - (sizes > 2) * (sizes - 1) / 2
+    places = torch.arange(len(sites), device=sites.device)
+    return Pools(owners, places, steps.prod(1).float(), len(keys), partial(_rank_label, keys, d))
+
+
+def _rank_label(keys: Tensor, n_sites: int, index: int) -> Label:
+    return Label("pair", "covariance of the states' ranks", divmod(int(keys[index]), n_sites))
 
 
 def frequencies(sites: Products) -> Pools:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from torchstein import _compiled
 from torchstein._support.limits import rows_per_piece
@@ -12,6 +13,8 @@ from torchstein.probes.residuals import Residuals
 
 #: The variance floor, as a share of the square of the largest value that one row can add.
 RARE_EVENT = 0.25
+#: The sites' covariance is whitened with this ridge, as a multiple of their mean variance.
+RIDGE = 1.5
 
 _MEASURES = {1: "frequency", 2: "covariance"}
 
@@ -100,6 +103,15 @@ class Products(Probes):
     def matrix_places(self) -> Tensor | None:
         return self.terms.unique(return_inverse=True)[1] if self.weights.shared else None
 
+    def own_norm(self, sums: Tensor, slots: Tensor) -> Tensor:
+        parts = (sums - sums.mean(2, keepdim=True)).flatten(1).T.float().contiguous()
+        if self.terms.shape[1] == 1:
+            return _whitened(parts, slots)
+        variance = parts.square().sum(0) / sums.shape[2] + self.floor
+        first, second = self.indicators.sites(self.terms).T
+        tables = (first * self.indicators.model.n_sites + second).unique(return_inverse=True)[1]
+        return _worst_table(parts / variance.sqrt(), tables, slots)
+
     def across_sets(self, totals: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         # So many probes are better ranked by their own squares than by their spread over few sets.
         centred = super().across_sets(totals, squares)[0]
@@ -120,6 +132,28 @@ class Products(Probes):
             return Label(kind, f"{measure} of state {states[0]}", sites)
         listed = ", ".join(map(str, states))
         return Label(kind, f"{measure} of state{'s' * (len(sites) > 1)} {listed}", sites, states)
+
+
+def _whitened(parts: Tensor, slots: Tensor) -> Tensor:
+    """The log Bayes factor against small errors in all fields, tᵀ (C + ridge)⁻¹ t, up to scale.
+
+    Unlike a sum of squares, it is not ruled by sites that move together, or diluted by rare ones.
+    """
+    covariance = parts.T @ parts
+    covariance.diagonal().add_(RIDGE * covariance.diagonal().mean() + 1e-6)
+    root = torch.linalg.cholesky(covariance, upper=True)
+    white = torch.linalg.solve_triangular(root, parts, upper=True, left=False)
+    return len(parts) * embedding_bag(slots, white.contiguous(), mode="sum").square_().sum(1)
+
+
+def _worst_table(parts: Tensor, tables: Tensor, slots: Tensor) -> Tensor:
+    """The largest χ² of one pair's table of states. Its root varies alike at any size."""
+    squares = parts.new_zeros(int(tables.max()) + 1, len(slots))
+    step = rows_per_piece(len(slots))
+    for tile, own in zip(parts.split(step, 1), tables.split(step), strict=True):
+        squares.index_add_(0, own, embedding_bag(slots, tile.contiguous(), mode="sum").square_().T)
+    roots = squares.sqrt_()
+    return (roots - roots.mean(1, keepdim=True)).amax(0).relu_().square_()
 
 
 def general_moments(centred: Tensor, residuals: Tensor, counts: Tensor, terms: Tensor) -> Tensor:

@@ -17,5 +17,5 @@ class Ratios(Summaries):
 
     skewed = True
 
-    def mixture(self, sums: Tensor, slots: Tensor) -> Tensor:
+    def own_norm(self, sums: Tensor, slots: Tensor) -> Tensor:
         return embedding_bag(slots, sums.flatten(1).T.contiguous(), mode="sum").logsumexp(1)

@@ -18,6 +18,9 @@ MOST_RANKED = 256
 def for_samples(probes: Sequence[Probes], model: Model, pilot: Data) -> list[Probes]:
     """A portfolio for a model of the pooled rows, which only stands for what they share."""
     families = {family.name: family for family in probes}
+    # These belong to the pooled fit, and not to the samples.
+    families.pop("strength", None)
+    families.pop("ranks", None)
     density = finite_density(Batch.of(model, pilot.codes[None]))
     families["scale"] = Typicality(families["scale"].weights)
     families["row"] = Outlying(families["row"].weights, density)

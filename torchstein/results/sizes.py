@@ -26,6 +26,7 @@ _ADVICE = {
     "interaction": f"Pairs are not enough. {_REFINE}",
     "slope": "Rescale the couplings of the named site.",
     "scale": "Fit the temperature with ts.fit(ts.Tempered(model), data), or change the penalty.",
+    "strength": "Rescale all couplings and refit the fields, or change the couplings' penalty.",
     "population": (
         "Something moves many sites at once. Try a covariate, KPairwise, LatentTrait or "
         "LatentClass."

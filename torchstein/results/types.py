@@ -56,8 +56,8 @@ class Finding:
 
     Attributes:
         kind: "site", "pair", "triple", "interaction" (more sites), "slope", "scale",
-            "population", "distance", "region", "spread", "mode", "row", "impossible", or a
-            family's own kind.
+            "strength", "population", "distance", "region", "spread", "mode", "row", "impossible",
+            or a family's own kind.
         sites: The sites' indices, sorted; empty for a probe of the whole row.
         names: Their names.
         pvalue: Adjusted for the whole search.

@@ -96,12 +96,13 @@ def _score(probes: Probes, sums: Tensor, slots: Tensor, n_rows: int) -> Scored:
     # Under a gross misfit, rare products vary far more in the data than in the copies.
     scatter = inflation * (own - deviation.square() / n_buckets)
     spread = (inflation * copies.maximum(scatter / 2) + floor + 1e-30).sqrt()
-    joint = probes.mixture(sums, slots)
+    joint = None
     if (places := probes.matrix_places()) is not None:
         parts = (sums - sums.mean(2, keepdim=True)).flatten(1).T / (variance + floor).sqrt()
         joint = top_eigenvalues(places, parts, slots)
     return Scored(
         joint=joint,
+        own=probes.own_norm(sums, slots) if probes.weights.own else None,
         probes=probes,
         norms=family_norms,
         standardised=deviation / (variance + floor + 1e-30).sqrt(),
