@@ -74,6 +74,8 @@ def applies(call: str, family: str, variation: str) -> bool:
     """Whether the case exists, and is the same job as its plain neighbour."""
     if variation == "command line":
         return call in COMMANDS and family != "EnergyModel"
+    if variation == "subclass" and family not in ("Ising", "Potts"):
+        return False  # Only the number of states could matter to it.
     if variation in ("NumPy array", "sparse matrix"):
         return "Ising" in family and call not in ("fit", "family test", "difference_test")
     if call == "difference_test":
@@ -90,7 +92,7 @@ class Cost(NamedTuple):
 
 
 def measured(work: Work) -> Cost:
-    """The quickest of a few calls, since the first may load compiled loops."""
+    """Short calls are repeated, and the quickest counts."""
 
     def memory(name: str) -> float:
         return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0]) / 1024
@@ -98,7 +100,7 @@ def measured(work: Work) -> Cost:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before, times = memory("VmRSS"), [0.0]
-    while sum(times) < 1 and len(times) <= 2:
+    while sum(times) < 0.1 and len(times) <= 3:
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
@@ -119,6 +121,8 @@ def costs(call: str, family: str, variations: list[str], seed: int, times: int) 
     n_sites, n_rows = size(seed, times)
     model = MODELS[family](n_sites)
     rows = ts.sample(model, n_rows, rng=seed)
+    if call != "family test":
+        CALLS[call](model, data=rows[:200])  # This loads the compiled loops.
     found = {"plain": measured(partial(CALLS[call], model, data=rows))}
     for variation in variations:
         yardstick = found["plain"].seconds

@@ -21,6 +21,19 @@ def test_as_many_sites_as_rows_predict_no_worse_than_independence(family, n_stat
     assert excess_loss(family, rows.to(device), 60) < 0.005
 
 
+@pytest.mark.parametrize(("family", "n_states"), [("ising", 2), ("factorgraph", 2), ("potts", 3)])
+def test_noise_is_not_learnt_from_many_rows_either(family, n_states):
+    rows = torch.randint(n_states, (3000, 16), generator=torch.Generator().manual_seed(0))
+    assert excess_loss(family, rows, 800) < 0.005 < excess_loss(family, rows, 800, l2=0.5 / 800)
+
+
+def test_missing_values_count_against_the_rows():
+    rows = ts.sample(ts.Ising.lattice((6, 6), 0.2), 2400, rng=0)
+    gaps = torch.rand(400, 36, generator=torch.Generator().manual_seed(0)) < 0.3
+    rows[:400][gaps] = torch.nan
+    assert excess_loss("ising", rows, 400) < 0 < excess_loss("ising", rows, 400, l2=0.5 / 400)
+
+
 def test_true_couplings_are_still_learnt_from_few_rows():
     rows = ts.sample(ts.Ising.lattice((10, 10), 0.3), 600, rng=0)
     assert excess_loss("ising", rows, 100) < -0.05

@@ -10,6 +10,7 @@ import torchstein as ts
 from torchstein.cli.commands import app
 from torchstein.exact import enumeration
 from torchstein.likelihood import sums
+from torchstein.models.tilt.static import Tilted
 
 
 def normal(*shape):
@@ -60,6 +61,7 @@ MODELS = {
     "classes": lambda: ts.fit(ts.LatentClass, ts.exact.sample(glass(5), 300, rng=0), rng=0),
     "only logits": lambda: OnlyLogits(6),
     "hard zeros": lambda: conserved(8),
+    "tilted": lambda: Tilted(glass(7), [(0, 1), (2,)], [1.5, -1.0]),
 }
 
 
@@ -117,7 +119,7 @@ def annealed(monkeypatch):
     return call
 
 
-@pytest.mark.parametrize("name", ["ising", "potts", "rbm", "hard zeros"])
+@pytest.mark.parametrize("name", ["ising", "potts", "rbm", "hard zeros", "tilted"])
 def test_annealing_brackets_the_truth_with_missing_values(device, annealed, name):
     model = MODELS[name]().to(device)
     rows = with_holes(ts.exact.sample(model, 40, rng=0), 0.2)

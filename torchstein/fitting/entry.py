@@ -77,7 +77,8 @@ def fit(
         l1: The lasso, which sets weak edges to exactly zero. "ebic" lets EBIC choose the lasso,
             and then fits the edges that it keeps without shrinking them.
         l2: The ridge. By default 0.5 / n for n rows, or more for many tables of q × q
-            couplings, or 0.01 / n for the exact likelihood.
+            couplings, or 0.01 / n for the exact likelihood. Where so weak a ridge would learn
+            mostly noise, held-out rows choose it.
         groups: For each row, the independent unit that it belongs to. EBIC then counts fewer rows.
         weights: The share of each row in the population.
         counts: How many times each row was seen.

@@ -48,13 +48,13 @@ def merged_rows(
     if weights is None:
         weights = torch.ones(n_rows, dtype=torch.float64, device=codes.device)
     shares = weights / weights.sum()
-    if covariates and covariates.n_used:
+    if not merge or (covariates and covariates.n_used):
         return Rows(codes, shares.expand(n_sets, -1), covariates)
     tables: list[Tensor] = []
     totals = []
     for table in codes:
         distinct, kind = distinct_rows(table)
-        if not tables and (not merge or len(distinct) > 0.8 * n_rows):
+        if not tables and len(distinct) > 0.8 * n_rows:
             return Rows(codes, shares.expand(n_sets, -1))
         tables.append(distinct)
         totals.append(shares.new_zeros(len(distinct)).index_add_(0, kind, shares))
@@ -69,13 +69,19 @@ def distinct_rows(codes: Tensor) -> tuple[Tensor, Tensor]:
     return codes[example], kinds
 
 
-def row_losses(model: Model, codes: Tensor, sites: Tensor | None = None) -> Tensor:
-    """(m,): −Σ_i log μ_i(x_i | rest), over all sites or over those given."""
+def site_losses(model: Model, codes: Tensor, sites: Tensor | None = None) -> Tensor:
+    """(m, sites): −log μ_i(x_i | rest), at all sites or at those given."""
     if sites is None and model.n_states == 2:
-        return nn.functional.softplus(torch.where(codes > 0, -1, 1) * model.log_odds(codes)).sum(1)
+        return nn.functional.softplus((1 - 2 * codes) * model.log_odds(codes))
     logits = model.all_logits(codes) if sites is None else model.logits(codes.long(), sites)
     seen = codes if sites is None else codes[:, sites]
-    return -logits.log_softmax(-1).gather(2, seen.long()[..., None]).sum((1, 2))
+    # With the states first, the sum over so few of them fills the processor's vectors.
+    return -logits.movedim(2, 0).contiguous().log_softmax(0).gather(0, seen.long()[None])[0]
+
+
+def row_losses(model: Model, codes: Tensor, sites: Tensor | None = None) -> Tensor:
+    """(m,): the sum of ``site_losses``."""
+    return site_losses(model, codes, sites).sum(1)
 
 
 class Loss:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Generator, Tensor
@@ -12,12 +13,12 @@ from torchstein.data.table import Data
 from torchstein.data.units import Units, effective_size
 from torchstein.discrepancy.glauber import GlauberSteinDiscrepancy
 from torchstein.fitting import minibatches
-from torchstein.fitting.flat import flatten
+from torchstein.fitting.flat import assign, flatten
 from torchstein.fitting.likelihood import climb
 from torchstein.fitting.losses import ExactLoss, Loss, Rows, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.missing import Completions
 from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE, Problem
-from torchstein.fitting.ridge import is_crowded, validated_ridge, weak_ridge
+from torchstein.fitting.ridge import is_crowded, learnt_noise, validated_ridge, weak_ridge
 from torchstein.model import Model
 
 Report = dict[str, Any]
@@ -49,8 +50,15 @@ def pseudolikelihood(
         return minibatches.train(model, data, loss, generator, l1, l2, epochs, batch_size, lr)
     size = effective_size(len(data), data.weights)
     problem = Problem(model, size, weak_ridge(model, size) if l2 is None else l2, max_iter)
-    validate = l2 is None and not l1 and is_crowded(problem)
-    return _minimise(problem, pseudolikelihood_loss, data, generator, l1, gamma, validate)
+    minimise = partial(_minimise, problem, pseudolikelihood_loss, data, generator, l1, gamma)
+    if l2 is not None or l1:
+        return minimise()
+    if not is_crowded(problem, data):
+        start, report = flatten(model), minimise()
+        if not learnt_noise(problem, data, report["loss"]):
+            return report
+        assign(model, start)
+    return minimise(validate=True)
 
 
 def exact(
@@ -146,13 +154,15 @@ def _minimise(
     gamma: float,
     validate: bool = False,
 ) -> Report:
-    model, weak, start = problem.model, problem, flatten(problem.model)
+    model, weak, start, merge = problem.model, problem, flatten(problem.model), True
 
     def solve(rows: Data, afresh: bool, rough: bool) -> Report:
-        nonlocal problem
+        nonlocal problem, merge
         if validate and afresh and (rough or not data.n_missing):
             problem = replace(weak, l2=validated_ridge(weak, start, rows))
-        loss = make_loss(model, merged_rows(rows.codes[None], rows.weights, rows.covariates))
+        table = merged_rows(rows.codes[None], rows.weights, rows.covariates, merge=merge)
+        # If one draw of the missing values leaves few equal rows, so will the others.
+        loss, merge = make_loss(model, table), table.codes.shape[1] < len(rows)
         if not isinstance(l1, str):
             return problem.solve(loss, l1, rough=rough)
         if not afresh:

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from torchstein._support.progress import progress
 from torchstein.data.table import Data
+from torchstein.fitting.flat import assign, flatten
 from torchstein.model import Model
 from torchstein.sampling.imputation import impute
 
@@ -17,6 +18,11 @@ from torchstein.sampling.imputation import impute
 MIN_ROUNDS, MAX_ROUNDS, MOST_POOLED = 3, 40, 8
 #: Draws are pooled until their noise is about this share of the estimate's own variance.
 NOISE = 1 / 16
+
+
+def information(missing: float) -> float:
+    """About the share that is left for an interaction, if this share of the values is missing."""
+    return (1 - missing) ** 3
 
 
 class Completions:
@@ -47,14 +53,17 @@ class Completions:
         if not self.holed:
             return data
         # The worst column sets the pace.
-        seen = 1 - float(data.missing.float().mean(0).max())
-        lost = min(max(1 - seen**3, 0.01), 0.99)
+        lost = min(max(1 - information(float(data.missing.float().mean(0).max())), 0.01), 0.99)
         burn_in = min(max(math.ceil(math.log(0.01) / math.log(lost)), MIN_ROUNDS), MAX_ROUNDS)
         gaps, pooled = data.missing.any(1), min(math.ceil(lost / NOISE), MOST_POOLED)
         draws: list[Tensor] = []
+        fits: list[Tensor] = []
         for round_ in progress(range(burn_in + pooled - 1), "Imputing"):
             improve(self.codes, round_ in (0, burn_in // 2))
             draws = [*draws, self.draw()[gaps]][-pooled:]
+            fits = [*fits, flatten(self.model)][-pooled:]
+        # The mean of the fits to single draws is nearly the fit to all of them.
+        assign(self.model, torch.cat(fits).mean(0))
         weights = torch.ones_like(gaps).double() if data.weights is None else data.weights
         shares = torch.cat([weights[~gaps], (weights[gaps] / pooled).repeat(pooled)])
         rows = torch.cat([(~gaps).nonzero()[:, 0], gaps.nonzero()[:, 0].repeat(pooled)])

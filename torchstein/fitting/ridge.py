@@ -12,11 +12,14 @@ from torchstein.data.fingerprints import row_hashes
 from torchstein.data.table import Data
 from torchstein.fitting.flat import assign, flatten
 from torchstein.fitting.losses import merged_rows, pseudolikelihood_loss, row_losses
+from torchstein.fitting.missing import information
 from torchstein.fitting.penalties import WEAK_RIDGE, Problem
 from torchstein.model import Model
 
 #: With fewer rows than this for each coefficient of a site's regression, the ridge is validated.
 ROWS_PER_COEFFICIENT = 10
+#: So it is if the weak one would predict worse than independence, by more than this share.
+HARMLESS = 0.005
 #: Folds are held out in turn, until they hold this many values.
 N_FOLDS, HELD_CELLS = 5, 3000
 #: The first ridge leaves sites all but independent, and each next one is a step weaker.
@@ -36,11 +39,37 @@ def weak_ridge(model: Model, size: float) -> float:
     return WEAK_RIDGE * max(factors) / size
 
 
-def is_crowded(problem: Problem) -> bool:
+def is_crowded(problem: Problem, data: Data) -> bool:
     """Whether a weak ridge might learn more noise than structure."""
     outcomes = sum(problem.model.cardinalities) - problem.model.n_sites
     coefficients = problem.terms_per_edge * int(problem.lasso.sizes[1:].sum()) / max(outcomes, 1)
-    return N_FOLDS <= problem.size < ROWS_PER_COEFFICIENT * coefficients
+    return problem.size >= N_FOLDS and _worth(problem, data) < ROWS_PER_COEFFICIENT * coefficients
+
+
+def learnt_noise(problem: Problem, data: Data, loss: float) -> bool:
+    """Whether a fit with this loss would predict other rows worse than independence does.
+
+    As in Akaike's criterion, noise lowers the loss on these rows, and raises it as much on others.
+    """
+    freedom = sum(
+        len(value) * math.prod(side - 1 for side in value.shape[1:])
+        if value.ndim >= 3
+        else value.numel()
+        for value in problem.model.penalised()
+    )
+    optimism = problem.terms_per_edge * freedom / _worth(problem, data)
+    if problem.size < N_FOLDS or optimism <= HARMLESS * loss:
+        return False
+    weights = data.codes.new_ones(len(data)) if data.weights is None else data.weights
+    counts = torch.stack(
+        [weights.float() @ (data.codes == code).float() for code in range(problem.model.n_states)]
+    )
+    independent = float(torch.special.entr(counts / counts.sum(0)).nansum())
+    return loss + optimism > (1 + HARMLESS) * independent
+
+
+def _worth(problem: Problem, data: Data) -> float:
+    return problem.size * information(data.n_missing / data.codes.numel())
 
 
 @torch.no_grad()

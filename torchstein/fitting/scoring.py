@@ -12,7 +12,7 @@ from torchstein._support.pieces import pieces_of
 from torchstein.data.dependence import widening
 from torchstein.data.table import MISSING, Data
 from torchstein.data.units import Units
-from torchstein.fitting.losses import row_losses
+from torchstein.fitting.losses import row_losses, site_losses
 from torchstein.model import Model
 from torchstein.sampling.imputation import impute
 
@@ -70,8 +70,7 @@ def _summed_out(model: Model, codes: Tensor, generator: Generator) -> Tensor:
     filled, halves = None, torch.full((2, *codes.shape), -math.inf, device=codes.device)
     for half in torch.arange(2).repeat_interleave(N_COMPLETIONS // 2).tolist():
         filled = impute(model, codes, generator, start=filled)
-        logs = model.all_logits(filled).log_softmax(-1).gather(2, filled.long()[..., None])
-        halves[half] = halves[half].logaddexp(-logs[..., 0])
+        halves[half] = halves[half].logaddexp(site_losses(model, filled))
     halves -= math.log(N_COMPLETIONS // 2)
     # The log of a mean is too low, and twice as much so for half as many completions.
     corrected = 2 * (halves.logsumexp(0) - math.log(2)) - halves.mean(0)

@@ -26,6 +26,8 @@ GROUPS = 8
 #: The particles for log Z, and the fewest for each row with missing values.
 MOST_PARTICLES, FEWEST_PARTICLES = 128, 16
 FIRST_SWEEPS = 64
+#: A bracket of so many nats is enough to check a ranking, and starts with a shorter run.
+ROUGH = 1.0
 #: The nanoseconds, by ``Model.sweep_work``, that the longest run may take by default.
 WORK = 3e10
 #: The rows that are tried, to count those that hard zeros allow.
@@ -69,7 +71,8 @@ def bracket(
     if effort < 1 and affordable < FIRST_SWEEPS:
         raise MixingError("annealing would take more work than was allowed")
     longest = max_sweeps or min(2**16, max(FIRST_SWEEPS, int(affordable)))
-    sweeps, ladder = min(FIRST_SWEEPS, longest), annealing.EVEN
+    sweeps = min(FIRST_SWEEPS if tolerance < ROUGH else FIRST_SWEEPS // 4, longest)
+    ladder = annealing.EVEN
     while True:
         hot, error = _hot_end(model.typical(), holed, n_particles, generator, seen)
         exchanges = model.n_sites // 2 if error.any() else 0

@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from torchstein._support.randomness import make_generator
 from torchstein.data.table import MISSING, Data
 from torchstein.fitting.scoring import held_out_losses
+from torchstein.likelihood.brackets import ROUGH
 from torchstein.likelihood.entry import TOLERANCE, row_likelihoods
 from torchstein.model import Model, has_joint
 
@@ -17,8 +18,6 @@ LOSSES: tuple[LossName, ...] = get_args(LossName)
 
 #: A likelihood that was not asked for gets this share of the usual work.
 GLANCE = 1 / 128
-#: One that serves only to check a ranking needs a bracket of so many nats.
-ROUGH = 1.0
 
 
 class Scores(NamedTuple):

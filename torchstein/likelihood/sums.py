@@ -1,7 +1,7 @@
 """Exact sums of a model's density over the completions of rows. The blank row's sum is Z."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Generator, Tensor
@@ -12,13 +12,13 @@ from torchstein._support.progress import progress
 from torchstein.data.table import MISSING
 from torchstein.exact.enumeration import MAX_ENUMERATED, can_enumerate, in_double, log_probabilities
 from torchstein.model import Model
-from torchstein.models.factor_graph.elimination import MOST_CELLS, log_sums, plan_elimination
+from torchstein.models.factor_graph.elimination import MOST_CELLS, Plan, log_sums, plan_elimination
 from torchstein.sampling.imputation import completions
 
-#: The most values that listing, and the most table entries that elimination, may take in all.
-LISTED_CELLS, ELIMINATED_CELLS = 2**27, 2**29
-#: A row with more completions is left to the other routes.
-MOST_COMPLETIONS = 2**12
+#: The most table entries that elimination may take, for all rows together.
+ELIMINATED_CELLS = 2**29
+#: So few completions are listed at once. So many cost about as much as annealing a row.
+FEW_COMPLETIONS, MOST_COMPLETIONS = 2**6, 2**12
 
 
 class ExactSums:
@@ -34,7 +34,8 @@ class ExactSums:
     def __call__(self, codes: Tensor) -> Tensor:
         """(m,) in float64, with NaN where no route is within reach."""
         sums = codes.new_full((len(codes),), torch.nan, dtype=torch.float64)
-        for route in (self._own, self._listed, self._eliminated, self._enumerated):
+        few = partial(self._listed, most=min(FEW_COMPLETIONS, MOST_COMPLETIONS))
+        for route in (self._own, few, self._many, self._eliminated, self._enumerated):
             left = sums.isnan()
             if left.any() and (found := route(codes[left])) is not None:
                 sums[left] = found.double()
@@ -56,24 +57,34 @@ class ExactSums:
             sums[blank] = float(log_z)
         return sums
 
-    def _listed(self, codes: Tensor) -> Tensor:
-        most = min(MOST_COMPLETIONS, LISTED_CELLS // codes.numel())
+    def _listed(self, codes: Tensor, most: float) -> Tensor:
         sums = codes.new_full((len(codes),), torch.nan, dtype=torch.float64)
-        for listing in completions(self._precise, codes.long(), most):
+        for listing in completions(self._precise, codes, most):
             sums[listing.rows] = listing.densities.double().logsumexp(1)
         return sums
 
-    def _eliminated(self, codes: Tensor) -> Tensor | None:
-        model, sizes = self.model, self.model.cardinalities
-        if (batches := model.log_factors()) is None:
+    def _many(self, codes: Tensor) -> Tensor:
+        """Longer lists, where elimination would take longer still."""
+        cells = self._plan[0].cells if self._plan else math.inf
+        return self._listed(codes, min(self.effort * MOST_COMPLETIONS, cells / codes.shape[1]))
+
+    @cached_property
+    def _plan(self) -> tuple[Plan, list[tuple[Tensor, Tensor]]] | None:
+        """The order of elimination and the model's tables, if its graph is narrow."""
+        if (batches := self.model.log_factors()) is None:
             return None
         # A table of zeros would only make the graph wider.
         masks = [tables.flatten(1).any(1) for _, tables in batches]
         batches = [(s[used], t[used]) for (s, t), used in zip(batches, masks, strict=True)]
-        scopes = [tuple(scope) for sites, _ in batches for scope in sites.tolist()]
-        most = int(self.effort * min(MOST_CELLS, ELIMINATED_CELLS / len(codes)))
-        if (plan := plan_elimination(sizes, scopes, most)) is None:
+        scopes = (scope for sites, _ in batches for scope in sites.tolist())
+        plan = plan_elimination(self.model.cardinalities, scopes, int(self.effort * MOST_CELLS))
+        return plan and (plan, batches)
+
+    def _eliminated(self, codes: Tensor) -> Tensor | None:
+        if not self._plan or self._plan[0].cells * len(codes) > self.effort * ELIMINATED_CELLS:
             return None
+        model, sizes, (plan, batches) = self.model, self.model.cardinalities, self._plan
+        scopes = [tuple(scope) for sites, _ in batches for scope in sites.tolist()]
         tables = (table for _, batch in batches for table in batch)
         factors = [
             (scope, table[tuple(slice(sizes[site]) for site in scope)][..., None])

@@ -35,18 +35,16 @@ class Completed(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Every completion of some rows.
+    """Every completion of some rows that have equally many.
 
     Attributes:
         rows: The rows' positions.
-        densities: (rows, width) log-densities, padded with -inf.
-        starts: Where each row's completions begin among ``codes``.
-        codes: The completions.
+        densities: (rows, completions) log-densities.
+        codes: (rows, completions, sites).
     """
 
     rows: Tensor
     densities: Tensor
-    starts: Tensor
     codes: Tensor
 
 
@@ -67,54 +65,52 @@ def complete(
     annealing or exchanges. With ``start``, an earlier completion of the same rows, a few sweeps
     go on from there. A family's own ``fast_impute(codes, generator)`` replaces the chains.
     """
-    incomplete = (codes == MISSING).any(1).nonzero()[:, 0]
+    incomplete = (codes.amin(1) == MISSING).nonzero()[:, 0]
     result, mixed = codes.clone(), True
     for rows in pieces_of(incomplete, model):
         if len(rows) and start is None and not model.costly:
             most = max(FEW_COMPLETIONS, rows_per_piece(len(incomplete) * model.n_sites))
-            result[rows] = _from_lists(model.at(rows), codes[rows].long(), most, generator).to(
-                codes.dtype
-            )
-            rows = rows[(result[rows] == MISSING).any(1)]
+            result[rows] = _from_lists(model.at(rows), codes[rows], most, generator)
+            rows = rows[result[rows].amin(1) == MISSING]
         if not len(rows):
             continue
-        holed = codes[rows]
+        holed = codes.index_select(0, rows)
         if own := getattr(model, "fast_impute", None):
             result[rows] = own(holed, generator)
         elif start is not None:
-            free, sweeps = holed == MISSING, model.colour_classes() * WARM_SWEEPS
-            earlier = start[rows].to(codes.dtype).where(free, holed)
-            result[rows] = model.at(rows).refill(earlier, free, sweeps, generator)
+            earlier = start.index_select(0, rows).to(codes.dtype).maximum(holed)
+            sweeps = model.colour_classes() * WARM_SWEEPS
+            drawn = model.at(rows).refill(earlier, holed == MISSING, sweeps, generator)
+            result.index_copy_(0, rows, drawn)
         else:
             result[rows], done = _by_chains(model.at(rows), holed, generator)
             mixed &= done
     return Completed(result, mixed)
 
 
-def completions(model: Model, codes: Tensor, most: int) -> Iterator[Listing]:
+def completions(model: Model, codes: Tensor, most: float) -> Iterator[Listing]:
     """The rows that have at most ``most`` completions, a piece at a time."""
     sizes = torch.where(codes == MISSING, torch.tensor(model.cardinalities, device=codes.device), 1)
     counts = sizes.double().prod(1)
-    listed = (counts <= most).nonzero()[:, 0]
-    width = int(counts[listed].max()) if len(listed) else 1
-    for rows in filter(len, listed.split(rows_per_piece(width * model.n_sites * model.n_states))):
-        numbers = torch.arange(width, device=codes.device)
-        owners, numbers = (numbers < counts[rows, None]).nonzero().T
-        own = sizes[rows]
-        digits = numbers[:, None] // (own.cumprod(1) // own)[owners] % own[owners]
-        filled = codes[rows].clamp(min=0)[owners] + digits
-        densities = model.at(rows[owners]).log_density(filled)
-        table = densities.new_full((len(rows), width), -torch.inf)
-        table[owners, numbers] = densities
-        yield Listing(rows, table, (numbers == 0).nonzero()[:, 0], filled)
+    for count in map(int, counts[counts <= most].unique()):
+        alike, numbers = (counts == count).nonzero()[:, 0], torch.arange(count, device=codes.device)
+        for rows in alike.split(rows_per_piece(count * model.n_sites * model.n_states)):
+            own, sites = sizes[rows].topk(min(count.bit_length() - 1, model.n_sites))
+            # Where all sites have as many states, one table of digits serves every row.
+            own = (own[:1] if (own == own[0]).all() else own)[:, None]
+            digits = (numbers[:, None] // (own.cumprod(2) // own) % own).to(codes.dtype)
+            filled = codes[rows, None].clamp(min=0).repeat(1, count, 1)
+            filled.scatter_add_(2, *torch.broadcast_tensors(sites[:, None], digits))
+            densities = model.at(rows.repeat_interleave(count)).log_density(filled.flatten(0, 1))
+            yield Listing(rows, densities.view(-1, count), filled)
 
 
 def _from_lists(model: Model, codes: Tensor, most: int, generator: Generator) -> Tensor:
     """Complete the rows that have at most ``most`` completions, where their odds are known."""
     result = codes.clone()
-    for rows, densities, starts, filled in completions(model, codes, most):
-        known = densities.amax(1).isfinite()
-        result[rows[known]] = filled[(starts + categorical(densities, generator))[known]]
+    for rows, densities, filled in completions(model, codes, most):
+        known = densities.amax(1).isfinite().nonzero()[:, 0]
+        result[rows[known]] = filled[known, categorical(densities[known], generator)]
     return result
 
 

@@ -88,6 +88,13 @@ def test_the_likelihood_sums_out_each_rows_own_law(base, monkeypatch):
     assert rough.high - rough.low < 0.5
 
 
+def test_a_drive_that_fights_the_base_keeps_its_likelihood():
+    model = ts.Conditional(ts.Ising([[0, 0.5], [0.5, 0]], [-900.0, 0]), lambda z: z.expand(-1, 2))
+    rows, same = [[1, 1]], ts.Ising([[0, 0.5], [0.5, 0]], [0, 900.0])
+    found = ts.log_likelihood(model, rows, covariates=[1800.0])
+    assert found.value == pytest.approx(ts.log_likelihood(same, rows).value, abs=1e-3)
+
+
 def people(n, seed=0):
     random = np.random.default_rng(seed)
     age = 20 + 10 * random.gamma(2, size=n)
