@@ -84,3 +84,13 @@ def test_a_frame_that_starts_with_its_questions_is_refused():
     with pytest.raises(ValueError, match=r"'I sleep well'.*second header.*keep="):
         ts.fit(ts.Potts, table)
     assert len(ts.as_data(table, keep=questions)) == len(ts.as_data(table[1:])) + 1
+
+
+def test_a_frame_of_patterns_takes_marks_for_its_own_lines(frame):
+    table = frame.value_counts().reset_index(name="Freq")
+    assert ts.difference_test(table, by="a", rng=0).n_rows == 500
+    assert ts.difference_test(table, by="a", weights="Freq", rng=0).n_rows == len(table)
+    for marks, n_rows in [({"groups": table.index}, 500), ({"weights": table.Freq}, len(table))]:
+        monitor = ts.Monitor(MODEL, rng=0, likelihood=False)
+        monitor.update(table, **marks)
+        assert monitor.compute().n_rows == n_rows

@@ -85,6 +85,10 @@ def hold(batches: Iterator[Data], most_rows: float) -> tuple[Data | None, bool]:
 
 def marked(batch: Data, groups: Any, weights: Any, covariates: Any = None) -> Data:
     """The batch with these marks. A group's label means the same in every batch and rank."""
+    if batch.tabulated and any(map(batch.is_for_table, (groups, weights))):
+        table, counts = batch.tabulated
+        table = marked(table, groups, weights, covariates)
+        return table.annotate(counts=counts) if weights is None else table
     batch = batch.annotate(covariates=covariates)
     if weights is not None:
         # One batch of a stream may well weigh nothing.

@@ -165,7 +165,7 @@ class Data:
             return self
         return replace(self.annotate(counts=counts), tabulated=(self, counts))
 
-    def _is_for_table(self, values: Any) -> bool:
+    def is_for_table(self, values: Any) -> bool:
         """Whether there is one of ``values`` for each row of the table that brought counts."""
         return self.tabulated is not None and np.shape(values) == (len(self.tabulated[0]),)
 
@@ -175,7 +175,7 @@ class Data:
         """The same rows with these marks, each repeated as often as ``counts`` says."""
         data, covariates = self, None if covariates is None else as_covariates(covariates)
         marks = (weights, groups, counts, covariates and covariates.values[:, 0].cpu())
-        if self.tabulated and any(map(self._is_for_table, marks)):
+        if self.tabulated and any(map(self.is_for_table, marks)):
             data, own = self.tabulated
             counts = own if counts is None and weights is None else counts
             return data.annotate(
@@ -212,7 +212,7 @@ class Data:
 
     def amounts(self, values: Any, argument: str, *, may_be_zero: bool = False) -> Tensor:
         """``values`` as one finite number from zero up for each row."""
-        if self.tabulated and self._is_for_table(values):
+        if self.tabulated and self.is_for_table(values):
             return self.tabulated[0].amounts(values, argument)
         array = self._per_row(values, argument)
         try:

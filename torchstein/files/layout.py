@@ -118,13 +118,18 @@ def _describes(row: Row, columns: Sequence[Values]) -> bool:
     """Whether a row has words that no answer has, above most columns of answers."""
     if len(row) != len(columns):
         return False
-    sites = [k for k, column in enumerate(columns) if not identifies_rows(column, first=k == 0)]
-    seen = {fold(value) for k in sites for value in distinct_values(columns[k])}
+    sites, seen = _answers(columns)
     cells = {k: value for k in sites if (value := parse(row[k])) is not None}
     new = {k: v for k, v in cells.items() if not is_plain(v) and fold(v) not in seen}
     # One word all along a row, such as "refused", may be an answer, but a range is none.
     telling = len(set(new.values())) > 1 or any(not str(v)[0].isalpha() for v in new.values())
     return telling and len(new) == len(cells) and 2 * len(new) >= len(sites)
+
+
+def _answers(columns: Sequence[Values]) -> tuple[list[int], set[State]]:
+    """The columns that hold answers rather than IDs, and all the answers that they show."""
+    sites = [k for k, column in enumerate(columns) if not identifies_rows(column, first=k == 0)]
+    return sites, {fold(value) for k in sites for value in distinct_values(columns[k])}
 
 
 def _as_header(row: Row, width: int) -> Row:
@@ -176,10 +181,9 @@ def _is_header(row: Row, body: Sequence[Row], *, strict: bool) -> bool:
         return not any(map(is_plain, values[1:]))
     if len(row) > 2 and _names_nodes(values, columns[0], len(body)):
         return True
-    sites = [k for k, column in enumerate(columns) if not identifies_rows(column, first=k == 0)]
+    sites, seen = _answers(columns)
     if not sites:
         return not all(map(is_plain, values))
-    seen = {fold(value) for k in sites for value in distinct_values(columns[k])}
     seen.update(*(usual_pair([value]) or () for value in seen if isinstance(value, str)))
     new = [k for k in sites if (value := values[k]) is not None and fold(value) not in seen]
     over_plain = [k for k in new if _is_name_over(values[k], columns[k])]

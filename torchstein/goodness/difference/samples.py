@@ -1,6 +1,6 @@
 """Users' samples, in whatever form, as tables with the same columns and states."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,7 +64,7 @@ def read_samples(given: Any, by: Any, marks: dict[str, Any], paired: bool) -> Sa
             own = {key: values[k] for key, values in marks.items()}
             for key, value in own.items():
                 if isinstance(value, str):
-                    table, own[key] = _without_column(table, value)
+                    table, own[key] = _without_column(table, value, own.values())
             marks["groups"][k] = own["groups"]
             tables.append(as_data(table).annotate(**own))
             if tables[-1].covariates:
@@ -129,7 +129,7 @@ def _split(table: Any, by: Any, marks: dict[str, Any]) -> Parts:
     columns = {"by": by, **marks}
     for key, value in columns.items():
         if isinstance(value, str):
-            table, columns[key] = _without_column(table, value)
+            table, columns[key] = _without_column(table, value, columns.values())
     data = as_data(table).annotate(groups=columns["groups"], weights=columns["weights"])
     labels = _plain(columns["by"])
     if np.shape(labels) != (len(data),):
@@ -157,9 +157,9 @@ def _plain(labels: Any) -> Any:
     return labels.cpu().numpy() if isinstance(labels, Tensor) else labels
 
 
-def _without_column(table: Any, name: str) -> tuple[Any, Any]:
-    """The table less a named column, and that column."""
-    frame, counts = unwrap(table)
+def _without_column(table: Any, name: str, marks: Iterable[Any]) -> tuple[Any, Any]:
+    """The table less a named column, and that column. None that ``marks`` name holds counts."""
+    frame, counts = unwrap(table, [mark for mark in marks if isinstance(mark, str)])
     if counts is None and name in getattr(frame, "columns", ()):
         return frame.drop(columns=name), frame[name]
     data = as_data(table)
