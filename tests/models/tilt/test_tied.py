@@ -115,3 +115,13 @@ def test_the_residual_form_of_each_probe_is_its_change_under_redraws():
 def test_a_family_without_one_kind_of_coupling_cannot_be_tied():
     with pytest.raises(ValueError, match="needs Ising, Potts or Ordinal, not KPairwise"):
         ts.fit(ts.KPairwise, noise(5, 4) > 0, tied=True)
+
+
+def test_a_tied_subclass_keeps_its_couplings_in_samples():
+    class Doubled(ts.Ising):
+        def logits(self, codes, sites):
+            return 2 * super().logits(codes, sites)
+
+    rows = ts.sample(ts.Ising.lattice((2,), 1.0), 2000, rng=0)
+    drawn = ts.sample(ts.fit(Doubled, rows, tied=True), 2000, rng=1)
+    assert drawn.prod(1).mean().item() == pytest.approx(np.tanh(1), abs=0.06)

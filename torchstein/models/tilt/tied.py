@@ -115,8 +115,10 @@ class Tied(Tempered):
         return self._table().T.gather(0, codes.long()).sum(1)
 
     def log_factors(self) -> Factors | None:
+        if (factors := super().log_factors()) is None:
+            return None
         sites = torch.arange(self.n_sites, device=self.device)[:, None]
-        return [*(super().log_factors() or ()), (sites, self._table().double())]
+        return [*factors, (sites, self._table().double())]
 
     # Testing, fitting and saving
 
