@@ -80,8 +80,6 @@ class Model(nn.Module, ABC):
 
     #: How many earlier rows the law of a row depends on.
     lags: int = 0
-    #: Whether all sites have one field, so that a covariate of the rows has one effect on all.
-    shares_fields: bool = False
 
     _anchor: Tensor
     _training: "Training | None" = None
@@ -510,10 +508,6 @@ class Model(nn.Module, ABC):
         raise ValueError(
             f"{cls.__name__} cannot be built from data alone; give fit a model to start from"
         )
-
-    def set_unit_couplings(self) -> None:
-        """Make a ``blank`` model the one whose multiples are the family with tied couplings."""
-        raise ValueError(f"tied=True needs Ising, Potts or Ordinal, not {type(self).__name__}")
 
     def on_edges(self, data: Data, edges: Tensor) -> Self:
         """The model that a fit of this family starts from, if only ``edges`` may interact."""

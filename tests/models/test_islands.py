@@ -14,7 +14,13 @@ from torchstein._support.randomness import make_generator
 from torchstein.fitting.family import refit_many
 from torchstein.models.factor_graph import model as factor_graph
 from torchstein.models.factor_graph.constraints import tied_sites
-from torchstein.models.factor_graph.elimination import log_partition
+from torchstein.models.factor_graph.elimination import MOST_CELLS, log_sums, plan_elimination
+
+
+def log_partition(model):
+    plan = plan_elimination(model.cardinalities, (scope for scope, _ in model.factors), MOST_CELLS)
+    factors = [(scope, table[..., None]) for scope, table in model.factors]
+    return log_sums(model.cardinalities, factors, plan.order, model.device)[0]
 
 
 @settings(max_examples=60)
@@ -23,7 +29,7 @@ def test_log_z_and_blocks_of_any_small_graph(graph):
     model = ts.FactorGraph(*graph).double()
     rows = ts.exact.states(model).long()
     densities = model.log_density(rows)
-    found = log_partition(model.cardinalities, model.log_factors())
+    found = log_partition(model)
     torch.testing.assert_close(found, densities.logsumexp(0))
     if parameters := list(model.parameters()):
         torch.testing.assert_close(
@@ -37,20 +43,11 @@ def test_log_z_and_blocks_of_any_small_graph(graph):
     assert connected_components(joined.numpy())[0] == 1
 
 
-def test_log_z_of_other_families(device):
-    lattice = ts.Ising.lattice((10, 10), 0.3).double().to(device)
-    found = log_partition(lattice.cardinalities, lattice.log_factors())
-    assert found.item() == pytest.approx(79.060017, abs=1e-5)
-    assert log_partition(lattice.cardinalities, lattice.log_factors(), 1000) is None
-    padded = ts.Independent(torch.zeros(2, 3), states=[range(2), range(3)]).to(device)
-    assert log_partition((2, 3), padded.log_factors()).item() == pytest.approx(math.log(6))
-
-
 @pytest.mark.parametrize("name", ["Grids_11", "Segmentation_11"])
 def test_log_z_of_competition_models(shared, name):
     model = ts.load(shared / f"data/uai/{name}.uai").requires_grad_(False)
     published = float((shared / f"data/uai/{name}.uai.PR").read_text().split()[-1])
-    found = log_partition(model.cardinalities, model.log_factors())
+    found = log_partition(model)
     assert found.item() / math.log(10) == pytest.approx(published, abs=1e-3)
 
 

@@ -76,15 +76,14 @@ def fit_and_test(
     from torchstein.results.types import renumbered
 
     settings = fit_options(fitting)
-    if fitting.tied:
-        if holdout is not None:
-            raise ValueError("--tied tests the family on all rows, so it takes no --holdout")
-        return ts.gof_test(ts.fit(family, data, rng=seed, **settings), data, rng=seed, **options)
-    start, rows = starting_model(family, data, rng=seed, **settings)
     if holdout is None:
-        if options["refit"] is not False:
+        if options["refit"] is not False and not fitting.tied:
+            start, rows = starting_model(family, data, rng=seed, **settings)
             check_family_cost(start, rows, options["n_resamples"])
         return ts.gof_test(ts.fit(family, data, rng=seed, **settings), data, rng=seed, **options)
+    if fitting.tied:
+        raise ValueError("--tied tests the family on all rows, so it takes no --holdout")
+    start, rows = starting_model(family, data, rng=seed, **settings)
     held = hold_out(rows, holdout, make_generator(seed, "holdout", start.device))
     rows = with_history(rows, fitting.lags + FURTHER_LAGS) if fitting.lags else rows
     model = ts.fit(family, rows.take(~held), rng=seed, **settings)

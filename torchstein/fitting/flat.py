@@ -1,6 +1,5 @@
 """A model's trainable parameters as one flat row, which is the form that minimisers take."""
 
-import copy
 from collections.abc import Callable
 
 import torch
@@ -32,13 +31,6 @@ def assign(model: Model, point: Tensor) -> None:
 def n_parameters(model: Model) -> int:
     """How many numbers a fit may change."""
     return sum(value.numel() for value in trainable(model).values())
-
-
-def with_parameters(model: Model, point: Tensor) -> Model:
-    """A copy of ``model`` with these flat parameters."""
-    result = copy.deepcopy(model)
-    assign(result, point.to(model.device))
-    return result
 
 
 def flat_gradient(value: Tensor, model: Model, *, again: bool = False) -> Tensor:

@@ -13,16 +13,14 @@ from torch.overrides import TorchFunctionMode
 
 from torchstein._support.randomness import make_generator
 from torchstein.model import Model
+from torchstein.sampling.vetting import checked_model
 
 N_WITNESSES = 4
 
 
 def unwrapped(model: Any) -> Model:
     """The model without parallel or compiled wrappers, whose calls may wait for other ranks."""
-    model = _inner(model)
-    if not isinstance(model, Model):
-        hint = "; wrap a network in EnergyModel" if isinstance(model, nn.Module) else ""
-        raise ValueError(f"model must be a torchstein Model, not {type(model).__name__}{hint}")
+    model = checked_model(_inner(model))
     if all(_inner(child) is child for child in model.children()):
         return model
     # Only the tables of children, parameters and buffers are new, and all that they hold is shared.

@@ -3,7 +3,7 @@
 import copy
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Generator
@@ -103,8 +103,7 @@ class Stream:
 
     def finished(self) -> tuple[Rows | None, Generator]:
         """The rows of all ranks on one of them, and a generator to go on with. Nothing changes."""
-        done, ranks = copy.copy(self), self.ranks
-        done.generator = Generator(self.generator.device).set_state(self.generator.get_state())
+        done, ranks = self._twin(), self.ranks
         sizes, started = zip(*ranks.gather((self.n_rows, self.tally is not None)), strict=True)
         if not any(sizes):
             raise ValueError("the data has no rows")
@@ -115,6 +114,19 @@ class Stream:
         if waiting:
             done._absorb(waiting, None if any(started) else sum(sizes))
         return done._pooled(), done.generator
+
+    def _twin(self) -> Self:
+        """A shallow copy, whose random numbers leave this stream's as they are."""
+        twin = copy.copy(self)
+        twin.generator = Generator(self.generator.device).set_state(self.generator.get_state())
+        return twin
+
+    def _completed(self, data: Data, tally: Tally) -> Data:
+        if not data.n_missing:
+            return data
+        codes, mixed = complete(self.model.given(data.covariates), data.codes, self.generator)
+        tally.mixed &= mixed
+        return replace(data, codes=codes)
 
     def _absorb(self, data: Data, n_rows: int | None) -> None:
         """Add the last rows that were given to the sums. ``n_rows`` is the total, if known."""
@@ -131,10 +143,7 @@ class Stream:
             )
             self.history = History(rows_needed(model) if model.has_columns() else 0)
         assert self.history
-        if data.n_missing:
-            codes, mixed = complete(model.given(data.covariates), data.codes, self.generator)
-            data = replace(data, codes=codes)
-            self.tally.mixed &= mixed
+        data = self._completed(data, self.tally)
         self.tally.update(data, first + kept, self.generator, part=True)
         self.history.update(data, self.generator)
 

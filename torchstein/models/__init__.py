@@ -74,8 +74,7 @@ def driven(base: "Model", data: "Data", lags: int) -> "Model":
 
 def tied_form(blank: "Model", covariates: "Covariates | None") -> "Model":
     """The family of ``blank`` with one coupling and one field, and covariates of its sites."""
-    blank.set_unit_couplings()
-    return _imported("tied")(blank, covariates)  # type: ignore[arg-type, call-arg]
+    return _imported("tied").of_family(blank, covariates)  # type: ignore[attr-defined]
 
 
 def _imported(key: str) -> "type[Model]":

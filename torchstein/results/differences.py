@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torchstein._support.wording import printable
 from torchstein.results import plots, verdict
 from torchstein.results.pair_scores import scored_pairs
 
@@ -15,12 +14,10 @@ if TYPE_CHECKING:
 
     from torchstein.results.types import Result
 
-_LONGEST_NAME = 20
-
 
 def plot(result: "Result", figure: "Figure | None", level: float) -> "Figure":
     """The draws, the leading findings, and the differences at sites and pairs."""
-    first, second, *more = (printable(name)[:_LONGEST_NAME] for name in result.samples)
+    first, second, *more = map(plots.shortened, result.samples)
     unit = f"{'one sample − the others' if more else f'{first} − {second}'}, in standard deviations"
     words: dict[str, Any] = {"names": result.names, "what": "Differences", "unit": unit}
     # Scores that are pooled over states or samples have no sign.

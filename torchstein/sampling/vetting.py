@@ -20,10 +20,7 @@ LARGEST_ODDS = 8
 
 def vet(model: Model, *, trial: bool = True) -> None:
     """Refuse diverged parameters, and by a ``trial`` a user's hooks that describe no one law."""
-    if not isinstance(model, Model):
-        hint = "; fit the family first, with fit(family, data)" if isinstance(model, type) else ""
-        raise ValueError(f"model must be a torchstein Model, not {type(model).__name__}{hint}")
-    for name, value in model.named_parameters():
+    for name, value in checked_model(model).named_parameters():
         if value.numel() and not value.detach().max() < torch.inf:
             raise ValueError(f"the model's {name} holds NaN or +inf: training has diverged")
     code = (type(model), *(getattr(model, name) for name in LAW))
@@ -33,6 +30,15 @@ def vet(model: Model, *, trial: bool = True) -> None:
         with torch.no_grad():
             _try_site(model, generator)
             _try_pairs(model, generator)
+
+
+def checked_model(model: object) -> Model:
+    """``model``, if it is one."""
+    if isinstance(model, Model):
+        return model
+    hint = "; fit the family first, with fit(family, data)" if isinstance(model, type) else ""
+    hint = "; wrap a network in EnergyModel" if isinstance(model, torch.nn.Module) else hint
+    raise ValueError(f"model must be a torchstein Model, not {type(model).__name__}{hint}")
 
 
 def _try_site(model: Model, generator: Generator) -> None:

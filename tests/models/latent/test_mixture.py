@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from tests.models.latent.test_classes import PROBABILITIES, SHARES
 from tests.models.latent.test_trait import INTERCEPTS, SLOPES
 from torchstein._support.randomness import make_generator
 from torchstein.fitting.family import refit_many
-from torchstein.fitting.flat import flat_gradient, flatten, with_parameters
+from torchstein.fitting.flat import assign, flat_gradient, flatten
 from torchstein.fitting.losses import Rows
 
 MODELS = {
@@ -36,7 +38,7 @@ def test_the_loss_is_the_likelihood_of_each_set(model):
     points = flatten(model) + torch.randn(3, flatten(model).shape[1], **like)
     values, gradients = model.fast_loss(Rows(codes, shares))(points)
     for k, point in enumerate(points):
-        moved = with_parameters(model, point)
+        assign(moved := copy.deepcopy(model), point)
         value = -shares[k] @ moved.log_density(codes[k])
         torch.testing.assert_close(values[k], value)
         torch.testing.assert_close(gradients[k], flat_gradient(value, moved)[0])

@@ -1,6 +1,5 @@
 """A stream whose rows are bet on as they come, in buckets whose ends are fixed in advance."""
 
-import copy
 import math
 from dataclasses import replace
 from itertools import pairwise
@@ -25,7 +24,6 @@ from torchstein.goodness.tails.outliers import LEVEL_SHARE
 from torchstein.goodness.tally import Tally
 from torchstein.model import Model
 from torchstein.results.types import LEVEL
-from torchstein.sampling.imputation import complete
 from torchstein.sampling.survey import survey
 
 #: A bucket holds this share of the rows before it, within which the bets learn nothing.
@@ -143,10 +141,9 @@ class Ledger(Stream):
         Raises:
             ValueError: If they depend on each other.
         """
-        evidence, done = self.look(), copy.copy(self)
+        evidence, done = self.look(), self._twin()
         done.tally = self.tally.copy() if self.tally and self.tally.n_rows else None
         done.history = self.history if done.tally else None
-        done.generator = Generator(self.generator.device).set_state(self.generator.get_state())
         rows = done._pooled()
         shares = self.ranks.gather((self.n_rows, self.fingerprint, self.n_waiting))
         n_waiting = sum(shares[rank][2] for rank in counted_once([s[:2] for s in shares]))
@@ -204,10 +201,7 @@ class Ledger(Stream):
         buckets = turns.repeat_interleave(turns.new_tensor(sizes))
         fingerprint, n_missing = int(row_fingerprint(data.codes), 16), data.n_missing
         if len(kept := informative(data)):
-            data = data.take(kept)
-            if data.n_missing:
-                codes, mixed = complete(model.given(data.covariates), data.codes, generator)
-                data, tally.mixed = replace(data, codes=codes), tally.mixed and mixed
+            data = self._completed(data.take(kept), tally)
             part = Tally(model, tally.units, (len(sizes), tally.n_versions), tally.probes)
             # The p-values of parities hold for one look only.
             part.parities.n_searched = 0

@@ -15,12 +15,14 @@ from torchstein._support.progress import progress
 from torchstein._support.randomness import draw_seed, uniform
 from torchstein._support.wording import count
 from torchstein.data.table import MISSING, Data, site_names
+from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE
 from torchstein.model import Model, Versions
 from torchstein.models.ergm import networks, statistics
 from torchstein.models.ergm.chains import SETTLING_TIME, Chain, Phase, scattered
 from torchstein.models.ergm.fitting import DegeneracyWarning, Fit
 from torchstein.models.ergm.terms import Terms
 from torchstein.results.parameters import Estimates
+from torchstein.sampling.survey import MOVE_SWEEPS
 
 # Beyond this many bytes, the test's copies are dropped once they are summarised.
 _MOST_KEPT = 2**27
@@ -175,7 +177,7 @@ class ERGM(Model):
         return super().jump(codes, generator) if self.n_nodes <= 32 else codes.clone()
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
-        return self.advance(codes, 4, generator)
+        return self.advance(codes, MOVE_SWEEPS, generator)
 
     def versions(
         self, codes: Tensor, n_copies: int, generator: Generator, *, local: bool = False
@@ -296,7 +298,7 @@ class ERGM(Model):
         It sees only the data's own phase, and by chance may give a far one the greater mass.
         The family test's graphs are therefore drawn within the phase that was fitted.
         """
-        fit = self._fit(data, 0.5 / len(data), generator)
+        fit = self._fit(data, WEAK_RIDGE / len(data), generator)
         estimate = fit.likelihood(256, 30, self._theta())
         self._phase = fit.phase
         self.theta.data.copy_(torch.from_numpy(estimate.coefficients))
@@ -304,7 +306,7 @@ class ERGM(Model):
     def _fit(self, data: Data, l2: float, generator: Generator) -> Fit:
         weights = np.ones(len(data)) if data.weights is None else data.weights.cpu().numpy()
         shares = weights * weights.sum() / (weights @ weights)
-        ridge = l2 * shares.sum() * np.where(self.terms.dyadic, 0.02, 1.0)
+        ridge = l2 * shares.sum() * np.where(self.terms.dyadic, FIELD_RIDGE / WEAK_RIDGE, 1.0)
         return Fit(self.terms, _on_host(data.codes), shares, ridge, _rng(generator))
 
     def _chain(self) -> Chain:

@@ -104,31 +104,6 @@ def log_sums(
     return total.masked_fill(total < NEVER / 2, -torch.inf)
 
 
-def log_partition(
-    cardinalities: Sequence[int],
-    log_factors: Sequence[tuple[Tensor, Tensor]],
-    most_cells: int = MOST_CELLS,
-) -> Tensor | None:
-    """log Σ_x exp Σ_f table_f[x], from a model's ``log_factors()``. None if the graph is too wide.
-
-    The result is a float64 scalar with gradients. It normalises the sum of these tables, which
-    may differ from the model's ``log_density`` by a constant.
-
-    >>> pair = (torch.tensor([[0, 1]]), torch.tensor([[[1.0, 2.0], [3.0, 0.0]]]).log())
-    >>> round(log_partition([2, 2, 5], [pair]).exp().item())
-    30
-    """
-    scopes = [tuple(scope) for sites, _ in log_factors for scope in sites.tolist()]
-    if (plan := plan_elimination(cardinalities, scopes, most_cells)) is None:
-        return None
-    factors = (
-        (scope, table[tuple(slice(cardinalities[site]) for site in scope)][..., None])
-        for scope, table in zip(scopes, (t for _, batch in log_factors for t in batch), strict=True)
-    )
-    device = log_factors[0][1].device if log_factors else torch.device("cpu")
-    return log_sums(cardinalities, factors, plan.order, device)[0]
-
-
 @torch.no_grad()
 def as_chain(
     cardinalities: Sequence[int], factors: Iterable[Factor], plan: Plan, device: torch.device

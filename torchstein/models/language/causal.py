@@ -18,12 +18,11 @@ from torchstein.models.black_box import evaluation_mode
 from torchstein.models.language import spelling
 from torchstein.models.language.completions import CompletionCoder
 from torchstein.models.language.decoding import Decoding, Laws, draw_tokens
-from torchstein.models.language.pretrained import Pretrained
+from torchstein.models.language.pretrained import TOKENS_PER_BATCH, Pretrained
 from torchstein.models.language.sequence_probes import SequenceProbes
 from torchstein.models.language.sequences import ABSENT, DRAWN, GIVEN, SPELT
 from torchstein.models.language.stepwise import Reading, Stepwise
 
-_TOKENS_PER_BATCH = 2048
 #: The window of a network that names none.
 _LONGEST = 2**16
 #: In a spelling, the log of the factor by which a token that is cut off counts less.
@@ -198,7 +197,7 @@ class CausalLM(Pretrained, Stepwise):
         return SequenceProbes(list(map(repr, self._texts(special=True))), (), vocabulary)
 
     def _batch_size(self, length: int) -> int:
-        return max(1, _TOKENS_PER_BATCH // length)
+        return max(1, TOKENS_PER_BATCH // length)
 
     def _predictions(self, tokens: Tensor, wanted: Tensor) -> Iterator[tuple[Tensor, ...]]:
         places = torch.arange(tokens.shape[1], device=tokens.device)

@@ -17,11 +17,10 @@ from torchstein.data.table import Data
 from torchstein.model import Versions
 from torchstein.models.black_box import evaluation_mode
 from torchstein.models.language.decoding import check_temperature, draw_tokens
-from torchstein.models.language.pretrained import Pretrained
+from torchstein.models.language.pretrained import TOKENS_PER_BATCH, Pretrained
 from torchstein.models.language.probes import TokenProbes
 from torchstein.models.language.sentences import LENGTH, MARK, SentenceCoder, tested_positions
 
-_TOKENS_PER_BATCH = 2048
 _ROWS_PER_BATCH = 64
 
 
@@ -188,5 +187,5 @@ def _batches(codes: Tensor) -> list[Tensor]:
         batch
         for length, rows in zip(lengths.tolist(), order.split(counts.tolist()), strict=True)
         if length
-        for batch in rows.split(min(max(_TOKENS_PER_BATCH // length, 1), _ROWS_PER_BATCH))
+        for batch in rows.split(min(max(TOKENS_PER_BATCH // length, 1), _ROWS_PER_BATCH))
     ]

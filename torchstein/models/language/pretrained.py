@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 from torchstein.model import Model
 from torchstein.models.language.probes import Vocabulary
 
+TOKENS_PER_BATCH = 2048
+
 
 class Pretrained(Model):
     """A model with a ``network`` and its ``tokenizer``."""

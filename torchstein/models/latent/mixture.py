@@ -84,10 +84,6 @@ class Mixture(Model):
         """(m,): the log-probability of the values that each row has."""
         return self._per_row(lambda _, joint: joint.logsumexp(1), codes)
 
-    def log_marginal(self, codes: Tensor) -> Tensor:
-        """The same as ``log_density``, which already sums out missing values."""
-        return self.log_density(codes)
-
     def log_z(self) -> float:
         """Zero, because ``log_density`` is normalised."""
         return 0.0

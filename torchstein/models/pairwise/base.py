@@ -130,10 +130,6 @@ class Pairwise(Model):
             + self.weights[:1].numel() ** 0.5 * len(self.edges) / 4
         )
 
-    @torch.no_grad()
-    def set_unit_couplings(self) -> None:
-        self.weights.copy_(torch.eye(self.n_states) if self.weights.ndim == 3 else torch.ones(()))
-
     def penalised(self) -> list[nn.Parameter]:
         return [self.weights]
 

@@ -87,7 +87,6 @@ class KPairwise(Ising):
         return pairs[strengths > 0], strengths[strengths > 0]
 
     resample = Ising.resample
-    set_unit_couplings = Model.set_unit_couplings
     refill = Ising.refill
     shifted_sweep = Ising.shifted_sweep
     # Cluster updates know nothing of the count's potential.

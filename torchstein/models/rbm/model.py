@@ -20,9 +20,8 @@ from torchstein.fitting.losses import Loss, Rows
 from torchstein.models.rbm.fitting import Machine, RBMLoss, persistent_contrastive_divergence
 from torchstein.models.views import Readable
 from torchstein.results.parameters import Estimates
+from torchstein.sampling.survey import MOVE_SWEEPS
 
-# Block Gibbs steps in one of the test's moves.
-MOVE_STEPS = 4
 # With fewer terms than this, loading the compiled conditionals costs more than they save.
 COMPILED_TERMS = 2**17
 # The most terms in an exact log Z, which lists the states of the smaller layer.
@@ -197,7 +196,7 @@ class RBM(Machine):
         return self._in_pieces(run, codes)
 
     def move(self, codes: Tensor, generator: Generator) -> Tensor:
-        return self.advance(codes, MOVE_STEPS, generator)
+        return self.advance(codes, MOVE_SWEEPS, generator)
 
     # The test
 

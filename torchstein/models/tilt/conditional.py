@@ -22,6 +22,7 @@ from torchstein.models.tilt.base import Tilt
 from torchstein.models.tilt.drives import OwnDrive
 from torchstein.models.tilt.folding import equivalent
 from torchstein.models.tilt.linear import LinearDrive
+from torchstein.models.tilt.tied import Tied
 from torchstein.results.parameters import Estimates
 
 if TYPE_CHECKING:
@@ -127,9 +128,10 @@ class Conditional(Tilt):
     def _outcomes(self) -> tuple[list[int], list[str]]:
         """The columns of a linear drive that belong to a state, and their names."""
         width = self.n_states - 1
+        names = ["all sites"] if isinstance(self.base, Tied) else self.names
         found = {
             site * width + k: name + (f" = {state}" if width > 1 else "")
-            for site, name in enumerate(["all sites"] if self.base.shares_fields else self.names)
+            for site, name in enumerate(names)
             for k, state in enumerate(self.states[site][1:])
         }
         return list(found), list(found.values())
@@ -318,7 +320,7 @@ class Conditional(Tilt):
 
     def absorbed_probes(self) -> frozenset[str]:
         return super().absorbed_probes() | (
-            {"drive"} if self._refits_lines and not self.base.shares_fields else set()
+            {"drive"} if self._refits_lines and not isinstance(self.base, Tied) else set()
         )
 
     def config(self) -> dict[str, Any]:
@@ -340,4 +342,5 @@ class Conditional(Tilt):
 
 
 def _n_fields(base: Model) -> int:
-    return 1 if base.shares_fields else base.n_sites
+    """Tied sites have one field, so that a covariate of the rows has one effect on all."""
+    return 1 if isinstance(base, Tied) else base.n_sites

@@ -12,6 +12,7 @@ from torchstein.data.covariates import Column, Covariates
 from torchstein.data.maps import as_rows, by_site
 from torchstein.data.table import Data
 from torchstein.model import Model
+from torchstein.models.pairwise.base import Pairwise
 from torchstein.models.tilt.linear import LinearDrive
 from torchstein.models.tilt.static import Factors, StaticTilt, Tempered
 from torchstein.models.views import Readable, derived
@@ -38,7 +39,6 @@ class Tied(Tempered):
     """
 
     places: Tensor
-    shares_fields = True
 
     def __init__(self, base: Model, covariates: Covariates | None = None) -> None:
         super().__init__(base, 0.0)
@@ -46,6 +46,15 @@ class Tied(Tempered):
         self.drive = covariates and LinearDrive.centred_on(covariates, 1, self.n_states)
         self._place(covariates)
         self.to(self.device, self.dtype)
+
+    @classmethod
+    def of_family(cls, blank: Model, covariates: Covariates | None) -> Self:
+        """The tied form of a ``blank`` model, whose couplings become one."""
+        if not isinstance(blank, Pairwise) or len(blank.penalised()) > 1:
+            raise ValueError(f"tied=True needs Ising, Potts or Ordinal, not {type(blank).__name__}")
+        unit = torch.eye(blank.n_states) if blank.weights.ndim == 3 else torch.ones(())
+        blank.weights.data.copy_(unit)
+        return cls(blank, covariates)
 
     # With fields of its own, it cannot sweep as its base does at another temperature.
     resample, refill = StaticTilt.resample, StaticTilt.refill
