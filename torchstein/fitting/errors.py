@@ -26,6 +26,7 @@ from torchstein.exact.enumeration import in_double, states
 from torchstein.fitting.flat import assign, flatten, n_parameters, slopes
 from torchstein.fitting.losses import Loss, Rows, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.penalties import FIELD_RIDGE, Problem
+from torchstein.fitting.scoring import deal_folds
 from torchstein.model import Model
 from torchstein.results.parameters import values_of
 from torchstein.sampling.entry import Sampler
@@ -122,7 +123,8 @@ def _sandwich(model: Model, data: Data) -> dict[str, Any]:
 
     finite = read(point)[0].isfinite()
     response = slopes(read, point, free)[:, finite].T @ inverse
-    labels = units.labels(data) if units.serial else _dealt(units.labels(data), generator)
+    labels = units.labels(data)
+    labels = labels if units.serial else deal_folds(labels, MOST_BUCKETS, generator)
     sizes = labels.bincount(shares)
     gradients = _by_bucket(make_loss, point, Rows(codes, shares, z), labels, curved.batched)[
         :, free
@@ -176,11 +178,6 @@ class _Curvature(_Density):
     def terms(self, codes: Tensor, shares: Tensor) -> Iterator[Tensor]:
         yield from super().terms(codes, shares)
         yield (self.model.log_density(self.reference) - self.offsets).logsumexp(0)
-
-
-def _dealt(labels: Tensor, generator: Generator) -> Tensor:
-    order = torch.randperm(int(labels.max()) + 1, generator=generator, device=labels.device)
-    return order[labels] % MOST_BUCKETS
 
 
 def _by_bucket(

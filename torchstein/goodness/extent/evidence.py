@@ -15,6 +15,7 @@ from torchstein.data.table import Data
 from torchstein.data.units import N_BUCKETS, Units
 from torchstein.fitting.family import bare_copy
 from torchstein.fitting.losses import distinct_rows
+from torchstein.fitting.scoring import deal_folds
 from torchstein.goodness.rows import Rows
 from torchstein.goodness.snapshot import Snapshot
 from torchstein.model import Model
@@ -77,9 +78,7 @@ class Evidence:
         labels = self.units.labels(self.data)
         if self.units.serial:
             return labels
-        generator = self.generator("buckets")
-        order = torch.randperm(int(labels.max()) + 1, generator=generator, device=labels.device)
-        return order[labels] % N_BUCKETS
+        return deal_folds(labels, N_BUCKETS, self.generator("buckets"))
 
     @cached_property
     def _merged(self) -> tuple[Tensor, Tensor]:
