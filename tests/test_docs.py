@@ -11,6 +11,8 @@ from matplotlib import pyplot
 
 import torchstein as ts
 from tests import examples
+from torchstein.goodness.tails.parities import searched_orders
+from torchstein.probes.terms import widest_order
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -77,3 +79,15 @@ def test_the_site_builds_without_a_broken_link(tmp_path):
     assert built.returncode == 0, built.stderr
     assert "gof_test" in (tmp_path / "api" / "index.html").read_text(encoding="utf-8")
     assert (tmp_path / "index.html").exists()
+
+
+def test_the_method_says_how_far_the_search_reaches():
+    text = (ROOT / "docs" / "method" / "test.md").read_text(encoding="utf-8")
+    table = text.partition("### How far the search reaches")[2].partition("Categorical")[0]
+    lasts = [int(n.replace(",", "")) for n in re.findall(r"to ([\d,]+) \| every", table)]
+    assert [widest_order(n) for n in lasts] == [12, 5, 4, 3, 2]
+    assert all(widest_order(n + 1) < widest_order(n) for n in (lasts[0], *lasts[2:]))
+    beyond = [int(n.replace(",", "")) for n in re.findall(r"up to ([\d,]+) sites \|", table)]
+    assert [(list(searched_orders(n)), len(searched_orders(n + 1))) for n in beyond] == [
+        ([order], 0) for order in (4, 3, 2)
+    ]
