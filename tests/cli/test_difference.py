@@ -53,3 +53,9 @@ def test_marks_for_missing_values_suit_the_column_of_samples(run):
     flags = ("difference", "t.csv", "--by", "arm", "--keep", 99)
     assert "give --missing -9 to" in run.error(*flags)
     assert run.json(*flags, "--missing", "a=-9")["n_missing"] == 6
+
+
+def test_a_table_of_counts_is_split_by_its_column(run):
+    lines = (f"{arm},{a},{b},{20 + a}\n" for arm in "xy" for a in (0, 1) for b in (0, 1))
+    Path("t.csv").write_text("arm,a,b,Freq\n" + "".join(lines))
+    assert run.json("difference", "t.csv", "--by", "arm")["n_rows"] == 164

@@ -65,6 +65,8 @@ def test_a_frame_of_patterns_counts_as_its_rows(frame, name):
     fitted = ts.fit(ts.Potts, table)
     assert (fitted.names, fitted.recipe.n_rows) == (MODEL.names, 500)
     assert ts.as_data(table, names="abcd").shape == table.shape
+    with pytest.raises(ValueError, match="'Freq' may say how often"):
+        ts.as_data(table.drop(columns="c").rename(columns={name: "Freq"}))
 
 
 def test_an_item_with_the_name_of_counts_is_not_taken_for_them():

@@ -369,3 +369,20 @@ def test_a_flaw_in_a_table_of_counts_is_named(read, last, message):
 def test_a_stray_nul_does_not_make_a_file_utf_16(read):
     with pytest.raises(ValueError, match="encoding="):
         read("from,to\nAnn\0,Di\nBo,Eddy\n")
+
+
+@pytest.mark.parametrize(
+    "options", [{"columns": ["a", "b"]}, {"exclude": "c"}, {"covariates": "c"}, {"groups": "c"}]
+)
+def test_counts_are_found_whichever_columns_are_sites(read, options):
+    lines = (f"{a},{b},{c},{5 + a}\n" for a in (0, 1) for b in (0, 1) for c in "xy")
+    assert read("a,b,c,Freq\n" + "".join(lines), **options).shape == (44, 2)
+
+
+def test_chosen_sites_are_not_counted_by_what_may_be_an_answer(read):
+    rng = np.random.default_rng(0)
+    survey = pd.DataFrame(rng.integers(1, 6, (60, 12))).add_prefix("q")
+    content = survey.assign(n=rng.integers(8, size=60)).to_csv(index=False)
+    assert read(content, columns=["q0", "q1"]).shape == (60, 2)
+    timed = survey[["q0", "q1"]].assign(n=rng.integers(8, size=60), seconds=rng.random(60))
+    assert read(timed.to_csv(index=False), exclude="seconds").shape == (60, 3)

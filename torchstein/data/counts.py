@@ -17,6 +17,14 @@ ABOUT_READS = ("energy", "chain_break_fraction")
 COUNT_NAMES = re.compile(r"n|counts?|freq|frequency", re.I)
 
 
+def is_item(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
+    """Whether a column is binary, or on the scale of the others, whatever it is called."""
+    values = {value for value in column if value is not None}
+    showing = Counter(value for other in others for value in values.intersection(other))
+    binary = len(column) > 2 and len(values) == 2 and usual_pair(values)
+    return bool(binary) or all(showing[value] >= max(1, len(others) // 10) for value in values)
+
+
 def is_tabulated(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
     """Whether a column can be the counts of the others, which then hold no row twice.
 
@@ -24,6 +32,14 @@ def is_tabulated(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool
     """
     n_whole = sum(isinstance(value, int) and value >= 0 for value in column)
     return 2 * n_whole > len(column) == len(set(zip(*others, strict=True)))
+
+
+def may_be_cases(column: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
+    """Whether the rows may be distinct by chance. Patterns so long would mostly be seen once."""
+    n_pairs = max(1, math.comb(len(column), 2))
+    agreeing = (sum(math.comb(n, 2) for n in Counter(values).values()) for values in others)
+    mostly_once = 0 not in column and 2 * column.count(1) >= len(column)
+    return n_pairs * math.prod(n / n_pairs for n in agreeing) < 1 / 4 and not mostly_once
 
 
 def without_counts(frame: Any, sites: Sequence[str]) -> tuple[Any, np.ndarray | None]:
@@ -43,15 +59,13 @@ def _counts(frame: Any, name: str) -> bool:
     column, n_rows = columns.pop(name), min(len(frame), 1000)
     # A column of the rows' names would make any rows distinct.
     others = [v for v in columns.values() if len(set(v)) < n_rows] or list(columns.values())
-    # An item may have such a name too, but it is on the scale of the other items.
-    is_item = usual_pair(column) or set(column) <= set().union(*others)
-    if is_item or not is_tabulated(column, others):
+    if is_item(column, others):
         return False
-    # Long rows are distinct by chance, and a table of them would have seen most only once.
-    alike = math.prod(sum(n**2 for n in Counter(v).values()) / n_rows**2 for v in others)
-    if math.comb(n_rows, 2) * alike < 1 / 2 and (0 in column or 2 * column.count(1) < n_rows):
+    tabulated = is_tabulated(column, others)
+    # Some of the columns of one of R's tables hold each row several times.
+    if may_be_cases(column, others) if tabulated else name == "Freq":
         raise ValueError(
             f"column {name!r} may say how often each row was seen. If so, leave it out of the "
             "table and give it as counts=; if not, leave it out or give it another name"
         )
-    return True
+    return tabulated

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from torchstein.data.counts import ABOUT_READS, COUNT_NAMES, OCCURRENCES, is_tabulated
+from torchstein.data.counts import (
+    ABOUT_READS,
+    COUNT_NAMES,
+    OCCURRENCES,
+    is_item,
+    is_tabulated,
+    may_be_cases,
+)
 from torchstein.data.states import fold, show, usual_pair
 from torchstein.data.table import Data, are_named, site_names
 from torchstein.files.labels import parse
@@ -142,8 +149,13 @@ def assign_roles(
         return roles
     taken = {k for column in options.exclude for k in roles.find(column, "exclude")}
     taken.update(roles.extras.values())
+    wanted = [k for column in options.columns or () for k in roles.find(column, "columns")]
+    if sample is not None and "counts" not in roles.extras:
+        free = set(range(width)).difference(taken, wanted)
+        if (at := _counts_column(roles.names, sample, free, chosen=bool(wanted))) is not None:
+            roles.extras["counts"], taken = at, taken | {at}
+            roles.notes.append(f"column {roles.names[at]!r} gives how many times each row was seen")
     if options.columns is not None:
-        wanted = [k for column in options.columns for k in roles.find(column, "columns")]
         roles.sites = [k for k in dict.fromkeys(wanted) if k not in taken]
     else:
         roles.sites = [k for k in range(width) if k not in taken]
@@ -176,7 +188,7 @@ def _refuse_long(roles: Roles, sample: Sequence[Values]) -> None:
 
 
 def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
-    """Take the columns of IDs and of counts out of the sites."""
+    """Take the columns of IDs, and those that describe a sampler's reads, out of the sites."""
     roles.sites = [k for k in roles.sites if roles.names[k] or distinct_values(sample[k])]
     labels, nodes = set(sample[0]), set(map(parse, roles.names[1:]))
     if are_named(roles.names) and labels <= nodes and len(labels) == len(sample[0]) > 2:
@@ -197,10 +209,7 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
         common = all(2 * showing[value] > max(2, len(distinct)) for value in values)
         in_runs = len(list(groupby(column))) == len(values)
         binary = len(column) > 2 and len(values) == 2 and usual_pair(values)
-        if COUNT_NAMES.fullmatch(name) and own and not binary and _holds_counts(roles, sample, k):
-            roles.extras["counts"] = k
-            roles.notes.append(f"column {name!r} gives how many times each row was seen")
-        elif _UNITS.fullmatch(name) and not binary and (in_runs or not common):
+        if _UNITS.fullmatch(name) and not binary and (in_runs or not common):
             if "groups" not in roles.extras and len(values) < len(column):
                 roles.extras.setdefault("units", k)
             roles.notes.append(f"column {name!r} is an ID, not a site")
@@ -214,14 +223,27 @@ def _set_aside(roles: Roles, sample: Sequence[Values]) -> None:
     roles.sites = [k for k in roles.sites if k not in aside]
 
 
-def _holds_counts(roles: Roles, sample: Sequence[Values], column: int) -> bool:
-    others = [
-        sample[k]
-        for k in roles.sites
-        if k != column and not _ROW_NAMES.fullmatch(roles.names[k])
-        if not identifies_rows(sample[k], first=k == 0)
-    ]
-    return "counts" not in roles.extras and is_tabulated(_as_counts(sample[column]), others)
+def _counts_column(
+    names: Sequence[str], sample: Sequence[Values], free: set[int], *, chosen: bool
+) -> int | None:
+    """Which of the ``free`` columns counts the rows, if one does.
+
+    Where the sites were ``chosen``, or only other columns tell the rows apart, that must be clear.
+    """
+    for column in sorted(k for k in free if COUNT_NAMES.fullmatch(names[k])):
+        counts = _as_counts(sample[column])
+        others = {
+            k: values
+            for k, values in enumerate(sample)
+            if k != column and not _ROW_NAMES.fullmatch(names[k])
+            if not identifies_rows(values, first=k == 0)
+        }
+        every, sites = list(others.values()), [others[k] for k in others if k in free]
+        by_sites = not chosen and is_tabulated(counts, sites)
+        clearly = is_tabulated(counts, every) and not may_be_cases(counts, every)
+        if (by_sites or clearly) and not is_item(counts, every if chosen else sites):
+            return column
+    return None
 
 
 def _as_counts(values: Iterable[Any]) -> list[Any]:
