@@ -203,7 +203,8 @@ def power(trials: int, only: str) -> None:
     for family in (False, True):
         for term in PLANTED:
             if only in (name := f"{'family' if family else 'given'}, {term}"):
-                outcomes = [_planted(term, family, k) for k in range(trials)]
+                # Lower seeds were at hand while the probes' weights were chosen.
+                outcomes = [_planted(term, family, 10_000 + k) for k in range(trials)]
                 ours, named, told, searching = np.mean(outcomes, 0)
                 shares = {
                     "Power": ours,

@@ -17,8 +17,8 @@ from torchstein.probes.residuals import Residuals
 
 # Whoever passes covariates asks about them, so they outweigh all other probes together.
 WEIGHTS = {
-    "covariate": Weights(many=2, one=20),
-    "history": Weights(many=2, one=32),
+    "covariate": Weights(many=2, one=32),
+    "history": Weights(many=2, one=40),
     # Memory fades, so lags beyond the first that the model lacks are less likely to matter.
     "far history": Weights(many=0.5, one=8),
     "curve": Weights(many=0.5, one=2),
