@@ -15,6 +15,7 @@ import itertools
 import multiprocessing
 import re
 import secrets
+import sys
 import tempfile
 import time
 import warnings
@@ -135,6 +136,7 @@ def costs(call: str, family: str, variations: list[str], seed: int, times: int) 
                 if isinstance(other, Thin):
                     yardstick = cost.seconds * sum(other.times) / (time.process_time() - start)
         found[variation] = cost._replace(slow_down=cost.seconds / yardstick)
+        print(call, family, variation, shown(cost.seconds), sep=" | ", file=sys.stderr)
     return found
 
 
