@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 import torchstein as ts
-from torchstein.models.tilt.static import Tilted
 
 #: A model, and the arguments that give a call its rows.
 Case = tuple[ts.Model, dict[str, Any]]
@@ -65,7 +64,7 @@ FORMS: dict[str, Variation] = {
     "sparse matrix": rebuilt(lambda model: ts.Ising(model.couplings.detach().to_sparse())),
     "float64": lambda model, x: (copy.deepcopy(model).double(), {"data": x.double()}),
     "Tempered": rebuilt(ts.Tempered),
-    "with a further term": rebuilt(lambda model: Tilted(model, [(0, 1, 2)], [1e-3])),
+    "with a further term": rebuilt(lambda model: ts.Tilted(model, [(0, 1, 2)], [1e-3])),
     "Conditional": driven,
     "subclass": rebuilt(Thin),
 }

@@ -239,7 +239,7 @@ class Model(nn.Module, ABC):
         """One law that stands for those of all rows, where moves and probes are chosen."""
         return self
 
-    def log_sums(self, holed: Tensor) -> Tensor | None:
+    def log_sums(self, holed: Tensor, effort: float = 1.0) -> Tensor | None:
         """For a model from ``given``: log Σ exp ``log_density`` over each row's completions."""
         return None
 

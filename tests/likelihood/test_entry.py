@@ -10,7 +10,7 @@ import torchstein as ts
 from torchstein.cli.commands import app
 from torchstein.exact import enumeration
 from torchstein.likelihood import sums
-from torchstein.models.tilt.static import Tilted
+from torchstein.models.factor_graph import summation
 
 
 def normal(*shape):
@@ -61,7 +61,7 @@ MODELS = {
     "classes": lambda: ts.fit(ts.LatentClass, ts.exact.sample(glass(5), 300, rng=0), rng=0),
     "only logits": lambda: OnlyLogits(6),
     "hard zeros": lambda: conserved(8),
-    "tilted": lambda: Tilted(glass(7), [(0, 1), (2,)], [1.5, -1.0]),
+    "tilted": lambda: ts.Tilted(glass(7), [(0, 1), (2,)], [1.5, -1.0]),
 }
 
 
@@ -111,7 +111,7 @@ def annealed(monkeypatch):
     def call(model, rows, **options):
         with monkeypatch.context() as patch:
             patch.setattr(enumeration, "MAX_ENUMERATED", 1)
-            patch.setattr(sums, "ELIMINATED_CELLS", 1)
+            patch.setattr(summation, "ELIMINATED_CELLS", 1)
             patch.setattr(sums, "MOST_COMPLETIONS", 0)
             patch.setattr(ts.RBM, "log_z", ts.Model.log_z)
             return ts.log_likelihood(model, rows, **options)

@@ -6,9 +6,19 @@ import torchstein as ts
 from torchstein.sampling.imputation import impute
 
 
+def ladder():
+    return ts.Ising.lattice((2, 3), coupling=0.5, periodic=False)
+
+
+def triples():
+    tables = torch.randn(3, 3, 3, 3, generator=torch.Generator().manual_seed(0)) / 2
+    return ts.FactorGraph([3] * 6, zip([(0, 1, 2), (1, 3, 4), (2, 4, 5)], tables, strict=True))
+
+
 @pytest.mark.parametrize("by_chains", [False, True])
-def test_missing_values_follow_the_model_given_the_rest(device, by_chains):
-    model = ts.Ising.lattice((2, 3), coupling=0.5, periodic=False).to(device)
+@pytest.mark.parametrize("build", [ladder, triples])
+def test_missing_values_follow_the_model_given_the_rest(device, build, by_chains):
+    model = build().to(device)
     model.costly = by_chains
     codes = torch.tensor([1, -1, -1, 0, -1, 1], dtype=torch.int8, device=device).repeat(20_000, 1)
     filled = impute(model, codes, torch.Generator(device).manual_seed(0))

@@ -81,12 +81,15 @@ def sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: Tensor | None,
 ) -> Tensor:
     """Redraw the sites in ``order``, ``repeats`` times over. ``entries`` may hold -inf."""
+    loose = np.zeros((0, 0), bool) if free is None else free.expand_as(codes).contiguous().numpy()
     result = checked_codes(codes, layout)
     table = entries.detach().double().nan_to_num(neginf=-_BROKEN).numpy()
     work = 8 * len(codes) * len(order) * repeats * (2 + len(layout.sites) / len(layout.sizes))
-    in_threads(_sweep, _blocks(codes), work, result, layout, table, order, repeats, beta, seed)
+    arguments = (result, layout, table, order, repeats, beta, seed, loose)
+    in_threads(_sweep, _blocks(codes), work, *arguments)
     return torch.from_numpy(result).to(codes.dtype)
 
 
@@ -168,6 +171,7 @@ def _sweep(
     repeats: int,
     beta: np.ndarray,
     seed: int,
+    free: np.ndarray,
 ) -> None:
     block = np.empty((codes.shape[1], min(LANES, len(codes))), np.int16)
     sums, top = np.empty((layout.sizes.max(), LANES)), np.empty(LANES)
@@ -191,6 +195,9 @@ def _sweep(
                         logit = gap * coldness[lane]
                         logits[state, lane] = logit if gap > -_BROKEN / 2 else -np.inf
                 categorical(logits[: layout.sizes[site]], streams, n_lanes, scratch, block[site])
+                for lane in range(n_lanes if len(free) else 0):
+                    if not free[first_row + lane, site]:
+                        block[site, lane] = codes[first_row + lane, site]
         carry_out(block, first_row, n_lanes, codes)
 
 

@@ -13,6 +13,7 @@ from torchstein._support.randomness import Rng, make_generator
 from torchstein._support.wording import count
 from torchstein.data.lags import with_known_history
 from torchstein.data.table import MISSING
+from torchstein.fitting.losses import distinct_rows
 from torchstein.likelihood.brackets import MOST_PARTICLES, bracket
 from torchstein.likelihood.sums import ExactSums
 from torchstein.model import Model
@@ -154,7 +155,7 @@ def row_likelihoods(
     options: dict[str, Any] = {"tolerance": tolerance, "max_sweeps": max_sweeps, "effort": effort}
     if model.typical() is not model:
         return _each_by_its_law(model, codes, shares, generator, options)
-    exact, blank = ExactSums(model, generator, effort), blank_row(model)
+    exact, blank = ExactSums(model, effort), blank_row(model)
     missing = codes == MISSING
     complete, partial = ~missing.any(1), missing.any(1) & ~missing.all(1)
     sums, below, above = shares.new_zeros(len(codes)), 0.0, 0.0
@@ -181,7 +182,7 @@ def row_likelihoods(
         raise ValueError("the model has no law: every state is impossible, or one is infinite")
 
     if partial.any():
-        holed, kinds = codes[partial].unique(dim=0, return_inverse=True)
+        holed, kinds = distinct_rows(codes[partial])
         found = exact(holed)
         if (left := found.isnan()).any():
             parts = found.new_zeros(len(holed)).index_add_(0, kinds, shares[partial])[left]
@@ -202,7 +203,7 @@ def _each_by_its_law(
     def summed(holed: Tensor) -> Tensor:
         nonlocal exact
         sums, left = model.at(places).log_density(holed.relu()).double(), places[holed.amin(1) < 0]
-        found = model.at(left).log_sums(holed[left]) if len(left) else sums[left]
+        found = model.at(left).log_sums(holed[left], options["effort"]) if len(left) else sums[left]
         errors.append((0.0, 0.0))
         if found is None:
             found, low, high = bracket(

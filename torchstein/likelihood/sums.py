@@ -4,7 +4,7 @@ import math
 from functools import cached_property, partial
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import in_pieces
@@ -12,11 +12,10 @@ from torchstein._support.progress import progress
 from torchstein.data.table import MISSING
 from torchstein.exact.enumeration import MAX_ENUMERATED, can_enumerate, in_double, log_probabilities
 from torchstein.model import Model
-from torchstein.models.factor_graph.elimination import MOST_CELLS, Plan, log_sums, plan_elimination
+from torchstein.models.factor_graph.elimination import MOST_CELLS
+from torchstein.models.factor_graph.summation import Summation, allowed_states
 from torchstein.sampling.imputation import completions
 
-#: The most table entries that elimination may take, for all rows together.
-ELIMINATED_CELLS = 2**29
 #: So few completions are listed at once. So many cost about as much as annealing a row.
 FEW_COMPLETIONS, MOST_COMPLETIONS = 2**6, 2**12
 
@@ -24,8 +23,8 @@ FEW_COMPLETIONS, MOST_COMPLETIONS = 2**6, 2**12
 class ExactSums:
     """log Σ exp ``log_density`` over each row's completions, by the first route that can."""
 
-    def __init__(self, model: Model, generator: Generator, effort: float = 1.0) -> None:
-        self.model, self.generator, self.effort = model, generator, effort
+    def __init__(self, model: Model, effort: float = 1.0) -> None:
+        self.model, self.effort = model, effort
 
     @cached_property
     def _precise(self) -> Model:
@@ -65,45 +64,17 @@ class ExactSums:
 
     def _many(self, codes: Tensor) -> Tensor:
         """Longer lists, where elimination would take longer still."""
-        cells = self._plan[0].cells if self._plan else math.inf
+        cells = self._summation.plan.cells if self._summation else math.inf
         return self._listed(codes, min(self.effort * MOST_COMPLETIONS, cells / codes.shape[1]))
 
     @cached_property
-    def _plan(self) -> tuple[Plan, list[tuple[Tensor, Tensor]]] | None:
-        """The order of elimination and the model's tables, if its graph is narrow."""
-        if (batches := self.model.log_factors()) is None:
-            return None
-        # A table of zeros would only make the graph wider.
-        masks = [tables.flatten(1).any(1) for _, tables in batches]
-        batches = [(s[used], t[used]) for (s, t), used in zip(batches, masks, strict=True)]
-        scopes = (scope for sites, _ in batches for scope in sites.tolist())
-        plan = plan_elimination(self.model.cardinalities, scopes, int(self.effort * MOST_CELLS))
-        return plan and (plan, batches)
+    def _summation(self) -> Summation | None:
+        return Summation.of(self._precise, int(self.effort * MOST_CELLS))
 
     def _eliminated(self, codes: Tensor) -> Tensor | None:
-        if not self._plan or self._plan[0].cells * len(codes) > self.effort * ELIMINATED_CELLS:
+        if not self._summation or not self._summation.affords(len(codes), self.effort):
             return None
-        model, sizes, (plan, batches) = self.model, self.model.cardinalities, self._plan
-        scopes = [tuple(scope) for sites, _ in batches for scope in sites.tolist()]
-        tables = (table for _, batch in batches for table in batch)
-        factors = [
-            (scope, table[tuple(slice(sizes[site]) for site in scope)][..., None])
-            for scope, table in zip(scopes, tables, strict=True)
-        ]
-        states = torch.arange(model.n_states, device=codes.device)[:, None]
-
-        def piece(rows: Tensor) -> Tensor:
-            seen = rows.T[:, None]
-            allowed = ((seen == states) | (seen == MISSING)).double().log()
-            evidence = [((site,), allowed[site, :size]) for site, size in enumerate(sizes)]
-            return log_sums(sizes, factors + evidence, plan.order, codes.device)
-
-        pieces = codes.split(rows_per_piece(plan.cells // 4))
-        sums = torch.cat([piece(rows) for rows in progress(pieces, "summing")])
-        # The tables may differ from the density by a constant.
-        row = model.initial_codes(1, self.generator).long()
-        own = sum(t[torch.arange(len(s), device=s.device), *row[0, s].T].sum() for s, t in batches)
-        return sums + self._density(row) - own
+        return self._summation(allowed_states(codes, self.model.n_states).float().log())
 
     @cached_property
     def _table(self) -> Tensor:

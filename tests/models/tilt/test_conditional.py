@@ -16,6 +16,7 @@ from tests.models.tilt.test_static import (
     potts,
 )
 from torchstein._support.randomness import make_generator
+from torchstein.models.factor_graph import summation
 from torchstein.models.tilt import draws
 from torchstein.sampling.imputation import impute
 
@@ -83,6 +84,10 @@ def test_the_likelihood_sums_out_each_rows_own_law(base, monkeypatch):
     found = ts.log_likelihood(model, rows, covariates=z)
     assert (found.value, found.exact) == (pytest.approx(expected), True)
     monkeypatch.setattr(draws, "SUMMED_CELLS", 0)
+    if base.log_factors():
+        found = ts.log_likelihood(model, rows, covariates=z)
+        assert (found.value, found.exact) == (pytest.approx(expected), True)
+    monkeypatch.setattr(summation, "ELIMINATED_CELLS", 0)
     rough = ts.log_likelihood(model, rows, covariates=z, rng=0, max_sweeps=64)
     assert rough.low - 1e-9 <= expected <= rough.high + 1e-9
     assert rough.high - rough.low < 0.5

@@ -221,6 +221,18 @@ class FactorGraph(Model):
             return self.tables.sweep(codes, torch.cat(tuple(classes)), 1, generator, beta)
         return super().resample(codes, classes, generator, beta)
 
+    def refill(
+        self,
+        codes: Tensor,
+        free: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None = None,
+    ) -> Tensor:
+        if self.tables.runs_compiled(codes, sum(map(len, classes))):
+            return self.tables.sweep(codes, torch.cat(tuple(classes)), 1, generator, beta, free)
+        return super().refill(codes, free, classes, generator, beta)
+
     def sweep_work(self) -> float:
         return 3000 + 5 * self.n_states * sum(self.tables.orders)
 

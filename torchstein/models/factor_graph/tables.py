@@ -219,9 +219,15 @@ class FactorSet(nn.ModuleList):
 
     @torch.no_grad()
     def sweep(
-        self, codes: Tensor, sites: Tensor, repeats: int, generator: Generator, beta: Tensor | None
+        self,
+        codes: Tensor,
+        sites: Tensor,
+        repeats: int,
+        generator: Generator,
+        beta: Tensor | None,
+        free: Tensor | None = None,
     ) -> Tensor:
-        """Redraw ``sites`` in turn, ``repeats`` times over, in compiled loops."""
+        """Redraw ``sites`` in turn, ``repeats`` times over, in compiled loops, where ``free``."""
         from torchstein._compiled import factors, spin_products
 
         betas = (torch.ones(1) if beta is None else beta).float().expand(len(codes)).contiguous()
@@ -230,7 +236,8 @@ class FactorSet(nn.ModuleList):
         # Expanding a huge entry, which stands in for a hard zero, would drown the others.
         entries = self._log_entries()
         if (
-            set(self.cardinalities) == {2}
+            free is None
+            and set(self.cardinalities) == {2}
             and self.groups[-1].order <= spin_products.MAX_ORDER
             and entries.abs().max() < 100
             and codes.shape[1] == len(self.cardinalities)
@@ -240,4 +247,4 @@ class FactorSet(nn.ModuleList):
                 for group in self.groups
             ]
             return spin_products.sweep(codes, batches, *schedule)
-        return factors.sweep(codes, self._layout, entries, *schedule)
+        return factors.sweep(codes, self._layout, entries, *schedule, free)

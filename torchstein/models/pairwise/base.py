@@ -163,8 +163,8 @@ class Pairwise(Model):
         return _compiled.serves(self.fields)
 
     def _compiles_density(self) -> bool:
-        """Kernels work in float32, and carry no gradient."""
-        return self._runs_compiled() and self.dtype == torch.float32 and not torch.is_grad_enabled()
+        """Kernels know no half precision, and carry no gradient."""
+        return self._runs_compiled() and self.dtype.itemsize >= 4 and not torch.is_grad_enabled()
 
     @abstractmethod
     def _kernel(self) -> tuple[Callable[..., Tensor], Tensor]:

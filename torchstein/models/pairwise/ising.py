@@ -181,14 +181,12 @@ class Ising(Pairwise):
 
     def log_density(self, codes: Tensor) -> Tensor:
         if self._compiles_density():
-            from torchstein._compiled.ising import log_density
+            from torchstein._compiled.ising import log_density, precise_density
 
-            return log_density(codes, *self._arrays(codes, self.fields))
-        if self._runs_compiled() and self.dtype == torch.float64 and not torch.is_grad_enabled():
-            from torchstein._compiled.ising import precise_density
-
-            edges = self._arrays(codes, self.fields)[0]
-            return precise_density(codes, edges, self.weights.detach(), self.fields.detach())
+            arrays = self._arrays(codes, self.fields)
+            if self.dtype == torch.float32:
+                return log_density(codes, *arrays)
+            return precise_density(codes, arrays[0], self.weights.detach(), self.fields.detach())
         spins = self._spins(codes)
         return (spins * (self._local_fields(spins) + self.fields)).sum(1) / 2
 

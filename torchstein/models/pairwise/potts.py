@@ -132,8 +132,8 @@ class Potts(Pairwise):
         if self._compiles_density():
             from torchstein._compiled.potts import pair_terms
 
-            edges, weights, _ = self._arrays(codes, self.fields)
-            return pair_terms(codes, edges, weights).float()
+            edges, weights = self._arrays(codes, self.fields)[0], self.weights.detach().contiguous()
+            return pair_terms(codes, edges, weights.numpy()).to(self.dtype)
         q, (first, second) = self.n_states, self.edges.T
         blocks = torch.arange(len(first), device=codes.device)[:, None] * q * q
         pairs = []

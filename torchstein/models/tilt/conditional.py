@@ -230,8 +230,8 @@ class Conditional(Tilt):
     def _fields(self) -> Tensor:
         return nn.functional.pad(self._fixed(), (self.n_states - self._fixed().shape[2], 0))
 
-    def log_sums(self, holed: Tensor) -> Tensor | None:
-        return draws.log_sums(self.base, self._fields().expand(len(holed), -1, -1), holed)
+    def log_sums(self, holed: Tensor, effort: float = 1.0) -> Tensor | None:
+        return draws.log_sums(self.base, self._fields().expand(len(holed), -1, -1), holed, effort)
 
     # Moves
 

@@ -11,9 +11,11 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.pieces import in_pieces
 from torchstein._support.progress import progress
 from torchstein._support.randomness import categorical
-from torchstein.data.table import MISSING, code_dtype
+from torchstein.data.table import code_dtype
 from torchstein.exact.enumeration import can_enumerate, states
 from torchstein.model import Model
+from torchstein.models.factor_graph.elimination import MOST_CELLS
+from torchstein.models.factor_graph.summation import Summation, allowed_states
 from torchstein.sampling.annealing import blank_row
 from torchstein.sampling.entry import Sampler
 from torchstein.sampling.imputation import complete
@@ -60,17 +62,20 @@ def rows_by_chains(model: Model, fields: Tensor, n_rows: int, generator: Generat
     return codes
 
 
-def log_sums(base: Model, fields: Tensor, holed: Tensor) -> Tensor | None:
-    """(rows,): log Σ exp(log_density + fields) over each row's completions, if they can be had."""
-    levels = torch.arange(base.n_states, device=holed.device)
-    allowed = (holed[..., None] == levels) | (holed == MISSING)[..., None]
-    fields = fields.double().masked_fill(~allowed, _NEVER)
+def log_sums(base: Model, fields: Tensor, holed: Tensor, effort: float) -> Tensor | None:
+    """(rows,): log Σ exp(log_density + fields) over each row's completions, if they can be had.
+
+    ``effort`` is the share of the limit on elimination that may be spent.
+    """
+    fields = fields.double().masked_fill(~allowed_states(holed, base.n_states), _NEVER)
     if (logits := _unlinked(base, fields)) is not None:
         best = base.all_logits(holed[:1].relu()).argmax(2)
         own = base.all_logits(best).gather(2, best[..., None]).double().sum()
         sums = logits.logsumexp(2).sum(1) + base.log_density(best).double() - own
     elif _is_listed(base, len(fields), SUMMED_CELLS):
         sums = _listed_sums(base, fields)
+    elif (narrow := Summation.of(base, MOST_CELLS)) and narrow.affords(len(fields), effort):
+        sums = narrow(fields)
     else:
         return None
     return sums.masked_fill(sums < _NEVER / 2, -torch.inf)

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -246,6 +247,22 @@ class Tilted(StaticTilt):
         table = gains.new_zeros(len(codes), self.centres.numel() + 1)
         table = table.index_add(1, self.members.flatten(), gains)[:, :-1].unflatten(1, (d, -1))
         return table[..., 1:] - table[..., :1] if self.n_states == 2 else table
+
+    def resample(
+        self,
+        codes: Tensor,
+        classes: Sequence[Tensor],
+        generator: Generator,
+        beta: Tensor | None = None,
+    ) -> Tensor:
+        """At sites that are in no term, the base's own sweep is this model's."""
+        if same := equivalent(self):
+            return same.resample(codes, classes, generator, beta)
+        termed = {site for term in self.sites for site in term}
+        for plain, run in groupby(classes, lambda sites: termed.isdisjoint(sites.tolist())):
+            sweep = self.base.resample if plain else partial(Model.resample, self)
+            codes = sweep(codes, tuple(run), generator, beta)
+        return codes
 
     def interactions(self) -> tuple[Tensor, Tensor] | None:
         if (graph := self.base.interactions()) is None:
