@@ -16,6 +16,8 @@ PATH = [[0, 1, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]
         ("g.edges", "# friends\nid n\ny n\nn id\nn y\nAl\n"),
         ("g.edges", "# a, b\nid\nn\ny\nAl\nid n {'a': 1, 'b': 2}\ny n\n"),
         ("g.csv", "# Exported: March\ntarget,source\nid,n\nn,y\nAl\n"),
+        ("g.csv", "Friends in class 3,\n\nsource,target\nid,n\nn,y\nAl\n"),
+        ("g.edges", "Friends in class 3\nfrom to\nid n\nn y\nAl\n"),
         ("g.csv", "Source,Target,Weight\nid,n,2\nn,y,1\ny,Al,0\n"),
     ],
 )

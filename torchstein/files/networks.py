@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import TextIO
 
 import numpy as np
@@ -27,6 +27,8 @@ EDGE_HEADERS = [
     ("src", "dst"),
     ("ego", "alter"),
 ]
+#: The lines of a title above such a header.
+MOST_TITLES = 4
 
 
 def read_adjacency(source: Source, options: Options) -> Data:
@@ -53,14 +55,16 @@ def read_edges(source: Source, options: Options) -> Data:
             for number, row in text_rows(text, options.separator or _separator(text))
             if "".join(row).strip() and not row[0].lstrip().startswith(("#", "%"))
         )
-        first = next(rows, (0, []))
-        titles = [fold(cell) for cell in first[1] if cell]
+        top = list(islice(rows, MOST_TITLES + 1))
+        heads = [k for k, (_, row) in enumerate(top) if _is_header(row)]
+        header = bool(heads) if options.header is None else options.header
+        top = top[heads[0] :] if header and heads else top
+        first = top[0] if top else (0, [])
         nodes: dict[str, None] = {}
         arcs, extras, lengths, directed = set(), set(), set(), False
-        header = tuple(titles[:2]) in EDGE_HEADERS if options.header is None else options.header
         # Gephi's tables put a type and an ID before the weight.
         titled = [fold(cell) for cell in first[1]] if header else []
-        for number, cells in rows if header else chain([first], rows):
+        for number, cells in chain(top[header:], rows):
             row, about = [cell for cell in cells if cell], dict(zip(titled, cells, strict=False))
             if len(row) > 1 and row[0] == row[1]:
                 raise ValueError(f"line {number} joins the node {row[0]!r} to itself")
@@ -83,6 +87,10 @@ def read_edges(source: Source, options: Options) -> Data:
     data = _network(names, arcs, directed, options)
     note = f"the edge list names {len(names):,} nodes; a node without edges needs a line of its own"
     return replace(data, notes=(note, *data.notes))
+
+
+def _is_header(row: list[str | None]) -> bool:
+    return tuple(fold(cell) for cell in row if cell)[:2] in EDGE_HEADERS
 
 
 def _separator(text: TextIO) -> str:

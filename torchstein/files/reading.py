@@ -54,8 +54,9 @@ _SIGNATURES = {
     "stockholm": rb"# STOCKHOLM",
     "aln": rb"CLUSTAL ",
     **{name: start for name, (_, _, start) in graphs.FORMATS.items() if start},
-    "edges": rb"(?i)(\xef\xbb\xbf)?([#%%][^\n]*\n)*\W*(%s)"
-    rb"(\W+(weight|value|type|id|label|timeset))*\W*?[\r\n]" % _EDGE_HEADER.encode(),
+    "edges": rb"(?i)(\xef\xbb\xbf)?([#%%][^\n]*\n)*([^\n]*\n){0,%d}\W*(%s)"
+    rb"(\W+(weight|value|type|id|label|timeset))*\W*?[\r\n]"
+    % (networks.MOST_TITLES, _EDGE_HEADER.encode()),
 }
 _NOT_DATA = {
     rb"\xd0\xcf\x11\xe0": "it is an old or encrypted Excel file; save it as xlsx or CSV",
