@@ -23,13 +23,24 @@ def vet(model: Model, *, trial: bool = True) -> None:
     for name, value in checked_model(model).named_parameters():
         if value.numel() and not value.detach().max() < torch.inf:
             raise ValueError(f"the model's {name} holds NaN or +inf: training has diverged")
-    code = (type(model), *(getattr(model, name) for name in LAW))
-    ours = all(str(getattr(part, "__module__", "")).startswith("torchstein.") for part in code)
+    law = [getattr(model, name) for name in LAW]
+    if model.typical() is not model:
+        if not all(map(_is_ours, law)):
+            raise ValueError(
+                f"{type(model).__name__} overrides the law of a model with covariates; "
+                "change its base or its drive instead"
+            )
+        return
+    ours = all(map(_is_ours, [type(model), *law]))
     if trial and not ours and has_joint(model) and model.exchangeable():
         generator = make_generator(0, "trial rows", model.device)
         with torch.no_grad():
             _try_site(model, generator)
             _try_pairs(model, generator)
+
+
+def _is_ours(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("torchstein.")
 
 
 def checked_model(model: object) -> Model:

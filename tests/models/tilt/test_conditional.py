@@ -214,3 +214,18 @@ def test_a_drive_of_the_wrong_shape_is_refused_and_a_drive_of_code_is_not_saved(
         ts.sample(ts.Conditional(ising(), lambda z: z), covariates=[1.0, 2.0])
     with pytest.raises(ValueError, match="defined by code"):
         ts.save(driven(ising())[0], tmp_path / "model")
+
+
+def test_a_subclass_may_add_to_the_model_but_not_override_its_law():
+    class Named(ts.Conditional):
+        title = "by age"
+
+    class Halved(ts.Conditional):
+        def logits(self, codes, sites):
+            return super().logits(codes, sites) / 2
+
+    parts, z = (ts.Independent([0.0, 0.0]), lambda z: z.expand(-1, 2)), torch.ones(4000, 1)
+    rows = ts.sample(Named(*parts), covariates=z, rng=0)
+    assert (rows == 1).float().mean() == pytest.approx(0.731, abs=0.02)
+    with pytest.raises(ValueError, match="change its base or its drive"):
+        ts.sample(Halved(*parts), covariates=z, rng=0)
