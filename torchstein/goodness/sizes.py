@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from torchstein._support.limits import rows_per_piece
 from torchstein.data.covariates import Covariates
+from torchstein.data.table import code_dtype
 from torchstein.data.units import N_BUCKETS, as_repeats
 from torchstein.goodness.combination import Scored
 from torchstein.goodness.rows import Rows
@@ -74,6 +75,7 @@ def with_own_means(
 ) -> list[Scored]:
     """``scored`` with each probe's mean over the model's rows, and over their copies too."""
     moves, totals = survey(model), [codes.new_zeros((), dtype=torch.float64)] * len(scored)
+    codes = codes.to(code_dtype(model.n_states))
     places = torch.arange(len(codes), device=codes.device)
     for rows in places.split(8 * rows_per_piece(n_versions * model.n_sites)):
         law = model.given(own := z and z[rows % len(z.values)])
