@@ -50,3 +50,13 @@ def test_a_model_reads_its_own_rows_in_states_that_float32_rounds(states, device
     model = ts.Independent(torch.zeros(1, len(states)), states=states).to(device)
     codes = torch.arange(len(states), device=device)[:, None]
     assert model.encode(model.decode(codes)).codes.tolist() == codes.tolist()
+
+
+def test_printing_shows_the_last_columns_and_what_the_rows_now_carry():
+    rows = [[0] * 8, [1] * 7 + [None], [1] * 8, [0] * 8]
+    data = ts.as_data(rows, names=[*"abcdefg", "sex"])
+    data = data.annotate(groups=[1, 1, 2, 3], covariates={"age": [30, 40, 50, 60]})
+    assert repr(data.take(slice(3))) == (
+        "Data(3 rows in 2 groups, 8 sites: 'a', 'b', 'c', …, 'f', 'g', 'sex'; 1 missing value; "
+        "covariates: 'age')"
+    )

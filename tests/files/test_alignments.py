@@ -139,3 +139,9 @@ def test_alignments_of_one_family_match_however_they_are_numbered(read):
     model = ts.Independent(torch.zeros(3, 21), names=first.names, states=PROTEIN)
     assert torch.equal(model.encode(second).codes, first.codes)
     assert read(">P/24-26\nKLE\n>b/1-2\n-WE\n", "x.fasta").names == ("1", "2", "3")
+
+
+def test_a_run_of_columns_goes_by_the_residues_numbers(read):
+    data = read(">P1/24-28\nACDEF\n>b\nACDEW\n", "family.fasta", columns="25..27")
+    assert data.names == ("25", "26", "27")
+    assert np.asarray(data)[0].tolist() == ["C", "D", "E"]

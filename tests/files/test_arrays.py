@@ -152,3 +152,10 @@ def test_a_stack_of_adjacency_matrices_is_read_as_networks(read):
     graphs = ts.sample(model, 4, rng=0)
     assert np.array_equal(model.decode(model.encode(read(npy(graphs), "a.npy")).codes), graphs)
     assert read(npy(graphs), "a.npy", site_axis=2).shape == (24, 6)
+
+
+def test_chosen_columns_of_an_array_say_where_they_came_from(read):
+    data = read(npy(TRIALS), "trials.npy", site_axis=1, columns="2:4")
+    assert data.names == ("0", "1")
+    assert "the columns 2, 3 are numbered afresh from 0" in data.notes
+    assert not read(npy(BITS), "bits.npy", columns=":3").notes

@@ -386,3 +386,15 @@ def test_chosen_sites_are_not_counted_by_what_may_be_an_answer(read):
     assert read(content, columns=["q0", "q1"]).shape == (60, 2)
     timed = survey[["q0", "q1"]].assign(n=rng.integers(8, size=60), seconds=rng.random(60))
     assert read(timed.to_csv(index=False), exclude="seconds").shape == (60, 3)
+
+
+def test_a_run_of_names_includes_both_ends(read):
+    text = "sex,A1,A2,A3,A1:A2\n0,1,0,1,0\n1,0,1,0,1\n0,1,1,0,0\n"
+    for run in ("A1..A3", "A1:A3", "a1 .. a3"):
+        assert read(text, columns=run).names == ("A1", "A2", "A3")
+    assert read(text, exclude="A2..A3").names == ("sex", "A1", "A1:A2")
+    assert read(text, columns="A1:A2").names == ("A1:A2",)
+    with pytest.raises(ValueError, match="runs backwards: 'A1' comes first"):
+        read(text, columns="A3..A1")
+    with pytest.raises(ValueError, match=r"names the column 'A1\.\.A9'"):
+        read(text, columns="A1..A9")

@@ -50,7 +50,7 @@ class Reading:
     """The options of ``read``."""
 
     columns: Annotated[
-        list[str] | None, _reading("Use these: names, positions from 0, or 3:10.", "A,B")
+        list[str] | None, _reading("Use these: names, A1..A5, positions from 0, or 3:10.", "A,B")
     ] = None
     exclude: Annotated[list[str] | None, _reading("Leave out these columns.", "A,B")] = None
     groups: Annotated[str | None, _reading("Labels independent units.", "COLUMN")] = None

@@ -207,3 +207,10 @@ def _index(states: States) -> dict[State, int]:
 def show(values: Sequence[Any], most: int = 6) -> str:
     """A short list of values, for a message."""
     return ", ".join(map(repr, values[:most])) + (", …" if len(values) > most else "")
+
+
+def show_ends(values: Sequence[Any], each: int = 3) -> str:
+    """The first and last values, which is where a table's stray columns lie."""
+    if len(values) <= 2 * each:
+        return show(values, 2 * each)
+    return f"{show(values, each)}, {show(values[-each:], each)}"

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from torchstein._support.limits import check_size
+from torchstein._support.wording import count
 from torchstein.data.covariates import Covariates, as_covariates
-from torchstein.data.states import States, show
+from torchstein.data.states import States, show, show_ends
 
 MISSING = -1
 
@@ -74,8 +75,15 @@ class Data:
         return len(self.codes)
 
     def __repr__(self) -> str:
-        summary = f"{len(self):,} rows, {self.n_sites:,} sites: {show(self.names)}"
-        return f"Data({'; '.join([summary, *self.notes])})"
+        rows = count(len(self), "row")
+        if self.groups is not None:
+            rows += f" in {count(len(self.groups.unique()), 'group')}"
+        parts = [f"{rows}, {count(self.n_sites, 'site')}: {show_ends(self.names)}"]
+        if missing := self.n_missing:
+            parts.append(count(missing, "missing value"))
+        if self.covariates:
+            parts.append(f"covariates: {show_ends([c.title for c in self.covariates.columns])}")
+        return f"Data({'; '.join([*parts, *self.notes])})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(decode(self.codes.cpu(), self.states, torch.float64), dtype=dtype)

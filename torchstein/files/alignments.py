@@ -175,7 +175,7 @@ def _from_letters(letters: np.ndarray, numbers: list[int] | None, options: Optio
         return data
     note = (
         f"sequences are reweighted at {identity:.0%} identity: "
-        f"the {len(data):,} weigh as {weights.sum():,.0f}, "
+        f"the file's {len(data):,} weigh as {weights.sum():,.0f}, "
         f"and form {count(int(groups.max()) + 1, 'group')} of relatives"
     )
     return replace(data.annotate(weights=weights, groups=groups), notes=(note,))

@@ -140,7 +140,7 @@ def from_array(array: Any, options: Options) -> Data:
         data = replace(
             data,
             groups=torch.arange(n_groups).repeat_interleave(len(data) // n_groups),
-            notes=(f"the {n_groups:,} slices of the array are independent groups",),
+            notes=(f"the file's {n_groups:,} slices are independent groups",),
         )
     return roles.annotate(data, {role: table[:, k].tolist() for role, k in roles.extras.items()})
 

@@ -97,7 +97,7 @@ def read(
 
     The separator, titles, header, ID columns and marks for missing values are worked out, and
     the result's ``notes`` say what was decided. A column is given by its name, by its position
-    from 0, or by a slice such as ``"3:10"``.
+    from 0, by a slice such as ``"3:10"``, or by a run of names such as ``"A1..A5"``.
 
     Args:
         path: The file.

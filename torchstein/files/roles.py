@@ -17,7 +17,7 @@ from torchstein.data.counts import (
     is_tabulated,
     may_be_cases,
 )
-from torchstein.data.states import fold, show, usual_pair
+from torchstein.data.states import fold, show, show_ends, usual_pair
 from torchstein.data.table import Data, are_named, site_names
 from torchstein.files.labels import parse
 from torchstein.files.layout import Values, distinct_values, identifies_rows, is_sorted
@@ -59,21 +59,33 @@ class Roles:
         return site_names(chosen, len(self.sites))
 
     def find(self, column: Column, argument: str) -> list[int]:
-        """The positions that a name, a position or a slice such as "3:10" stands for."""
+        """The positions of a name, a position, a slice such as "3:10", or a run such as "A1..A5".
+
+        A run includes both ends. It may have a colon too, where that does not make it a slice.
+        """
         text, width = str(column).strip(), len(self.names)
-        if isinstance(column, str):
-            found = [k for k, name in enumerate(self.names) if name == column]
-            if found := found or [k for k, n in enumerate(self.names) if fold(n) == fold(text)]:
-                return found
+        if isinstance(column, str) and (found := self._called(column)):
+            return found
         if re.fullmatch(r"-?\d+", text) and -width <= int(text) < width:
             return [int(text) % width]
         if ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", text):
             start, stop = (int(end) if end else None for end in ends.groups())
             return list(range(width)[start:stop])
+        if ends := re.fullmatch(r"(.+?)(?:\.\.|:)(.+)", text):
+            first, last = map(self._called, ends.groups())
+            if first and last and first[0] > last[-1]:
+                raise ValueError(f"{argument}={column!r} runs backwards: {ends[2]!r} comes first")
+            if first and last:
+                return list(range(first[0], last[-1] + 1))
         raise ValueError(
             f"{argument}= names the column {column!r}, but the {width} columns are "
             f"{show(self.names, 12)}"
         )
+
+    def _called(self, name: str) -> list[int]:
+        """The columns with this very name, or else with it in any case or padding."""
+        found = [k for k, own in enumerate(self.names) if own == name]
+        return found or [k for k, own in enumerate(self.names) if fold(own) == fold(name.strip())]
 
     def find_one(self, column: Column, argument: str) -> int:
         """The position of a column that must be the only one of its name."""
@@ -164,6 +176,9 @@ def assign_roles(
             _set_aside(roles, sample)
     if not roles.sites:
         raise ValueError("; ".join(["no column is left to be a site", *roles.notes]))
+    renumbered = not are_named(roles.names) and roles.sites != list(range(len(roles.sites)))
+    if renumbered and (wanted or options.exclude):
+        roles.notes.append(f"the columns {show_ends(roles.sites)} are numbered afresh from 0")
     if header is not None and "" in roles.names[1:]:
         roles.names = [name or f"column {k}" for k, name in enumerate(roles.names)]
     if header is not None and roles.names[1:] == list(map(str, range(width - 1))):
