@@ -1,5 +1,5 @@
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from scipy import sparse
 
+import torchstein as ts
 from tests.results.examples import AWKWARD_NAMES, make_result
 from torchstein._support.wording import rounded
 from torchstein.results.types import Finding, Result
@@ -160,3 +161,31 @@ class TestPlot:
         axes = make_result(route="anytime", **bets).plot(Figure()).axes[0]
         assert axes.patches[0].get_width() == pytest.approx(4)
         assert 10 ** axes.lines[0].get_xdata()[0] == pytest.approx(20)
+
+
+def test_pooled_scores_are_not_drawn_as_signed_differences():
+    def labels(result):
+        return {axes.get_xlabel() for axes in result.plot(Figure()).axes}
+
+    signed = make_result()
+    pooled = replace(
+        signed, site_scores=abs(signed.site_scores), pair_scores=abs(signed.pair_scores)
+    )
+    assert "data − model, in standard deviations (band: ± 2)" in labels(signed) - labels(pooled)
+
+
+def test_advice_does_not_offer_the_family_that_was_rejected():
+    total = Finding("population", (), (), 0.001, 1, 9.0, "variance of the total", 0.52, 0.45)
+    result = make_result(findings=(total,), hypothesis="This LatentTrait family.")
+    assert "Try a covariate, LatentClass or KPairwise for binary sites." in words(result)
+
+
+def test_a_model_with_covariates_is_named_by_its_base_and_not_sent_to_refine():
+    rows = ts.sample(ts.Ising([[0, 1.0], [1.0, 0]]), 200, rng=0)
+    base, age = ts.Independent(np.zeros((2, 2))), np.linspace(-1, 1, 200)[:, None]
+    model = ts.Conditional(base, lambda z: 0.01 * z.expand(-1, 2))
+    text = words(ts.gof_test(model, rows, covariates=age, rng=0))
+    assert "this conditional Independent model" in text
+    assert "Let the named pairs depend" in text
+    assert "ts.refine adds" not in text
+    assert "ts.refine adds" in words(ts.gof_test(base, rows, rng=0))

@@ -56,6 +56,8 @@ class Question:
     def claim(self) -> str:
         """The hypothesis, with the name of the family and its graph."""
         model, name = self.model, type(self.model).__name__
+        if (base := model.typical()) is not model:
+            name = f"conditional {type(base).__name__}"
         if self.samples and self.family:
             return (
                 f"The samples share the interactions of this {name} family, with their own fields"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torchstein.results import plots, verdict
-from torchstein.results.pair_scores import scored_pairs
+from torchstein.results.pair_scores import scored_pairs, unsigned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,8 +20,7 @@ def plot(result: "Result", figure: "Figure | None", level: float) -> "Figure":
     first, second, *more = map(plots.shortened, result.samples)
     unit = f"{'one sample − the others' if more else f'{first} − {second}'}, in standard deviations"
     words: dict[str, Any] = {"names": result.names, "what": "Differences", "unit": unit}
-    # Scores that are pooled over states or samples have no sign.
-    if result.site_scores.min(initial=0) >= 0 and result.pair_scores.min() >= 0:
+    if unsigned(result.site_scores, result.pair_scores):
         words["unit"] = "size of the difference, in standard deviations"
     below: list[Callable[[Any], None]] = []
     if np.any(result.site_scores):

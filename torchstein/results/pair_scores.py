@@ -14,6 +14,11 @@ def scored_pairs(scores: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return upper.row[kept], upper.col[kept], upper.data[kept]
 
 
+def unsigned(site_scores: np.ndarray, pair_scores: Any) -> bool:
+    """Whether no score is negative, as when they are pooled over states or samples."""
+    return not ((site_scores < 0).any() or (scored_pairs(pair_scores)[2] < 0).any())
+
+
 def strongest_pairs(scores: Any, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ``scored_pairs`` that are largest in size, strongest first."""
     rows, columns, values = scored_pairs(scores)

@@ -19,6 +19,7 @@ SUBJECTS = {
 }
 _RATIOS = {"site": "odds", "pair": "odds ratio"}
 _REFINE = "ts.refine adds terms such as these, and keeps those that help on held-out rows."
+_CAUSES = ("a covariate", "LatentTrait", "LatentClass", "KPairwise for binary sites")
 _ADVICE = {
     "site": "Refit the fields: the model has some sites' frequencies wrong.",
     "pair": f"Let the named pairs depend on each other directly. {_REFINE}",
@@ -27,10 +28,7 @@ _ADVICE = {
     "slope": "Rescale the couplings of the named site.",
     "scale": "Fit the temperature with ts.fit(ts.Tempered(model), data), or change the penalty.",
     "strength": "Rescale all couplings and refit the fields, or change the couplings' penalty.",
-    "population": (
-        "Something moves many sites at once. Try a covariate, KPairwise, LatentTrait or "
-        "LatentClass."
-    ),
+    "population": "Something moves many sites at once. Try {causes}.",
     "covariate": "Fit with the named covariate, or its curve, in covariates=, or with more lags=.",
     "distance": "Add or change the couplings of all such pairs together.",
     "region": "Give the named region its own fields or couplings.",
@@ -99,8 +97,11 @@ def advice(result: "Result", level: float) -> str:
         return "Fit the same family to more rows."
     hints = dict.fromkeys(filter(None, (_ADVICE.get(f.kind) for f in result.findings[:5])))
     first, second = [*hints, "", ""][:2]
-    second = second.removesuffix(_REFINE) if first.endswith(_REFINE) else second
-    return f"{first} {second}".strip() or "Try a richer family, and rank the two with ts.compare."
+    untried = [cause for cause in _CAUSES if cause.split(" for ")[0] not in result.hypothesis]
+    text = f"{first} {second}".format(causes=_joined(untried, "or"))
+    # Error bounds and refine both need one joint law for the rows of a table.
+    text = text.replace(f" {_REFINE}", "", text.count(_REFINE) - bool(result.error_bounds))
+    return text.strip() or "Try a richer family, and rank the two with ts.compare."
 
 
 def table(result: "Result") -> list[tuple[str, str]]:

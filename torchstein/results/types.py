@@ -10,7 +10,7 @@ import numpy as np
 from torchstein._support.jsonable import jsonable
 from torchstein._support.later import NOTHING, Later
 from torchstein.results import differences, network, pages, plots, verdict
-from torchstein.results.pair_scores import scored_pairs, strongest_pairs
+from torchstein.results.pair_scores import scored_pairs, strongest_pairs, unsigned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -260,14 +260,15 @@ class Result:
         """
         if self.samples:
             return differences.plot(self, figure, LEVEL)
+        words: dict[str, Any] = {"names": self.names}
+        if unsigned(self.site_scores, self.pair_scores):
+            words["unit"] = "size of the error, in standard deviations"
         below: list[Callable[[Any], None]] = []
         if np.any(self.site_scores):
-            below.append(partial(plots.site_errors, scores=self.site_scores, names=self.names))
+            below.append(partial(plots.site_errors, scores=self.site_scores, **words))
         if len(scored_pairs(self.pair_scores)[0]):
             pairs = [finding.sites for finding in self.findings if len(finding.sites) == 2]
-            below.append(
-                partial(plots.pair_errors, scores=self.pair_scores, names=self.names, marked=pairs)
-            )
+            below.append(partial(plots.pair_errors, scores=self.pair_scores, marked=pairs, **words))
         height = 5 if below else 3.5 if self.findings else 1
         if len(below) < 2:
             labels = [f"{verdict.place_of(one)}: {one.description}" for one in self.findings]
