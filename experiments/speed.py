@@ -205,6 +205,8 @@ def neighbours(name: str, n_rows: int) -> str:
         other, given = vary(model, rows)
         work = partial(ts.gof_test, other, **given, rng=0)
         if isinstance(other, Thin):
+            if n_rows > 1000:  # It would take minutes.
+                continue
             start, _ = time.process_time(), work()
             own, calls = time.process_time() - start, other.times
             cells = f"{shown(own)} | {own / sum(calls):.1f} times its {len(calls):,} calls |"

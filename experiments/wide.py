@@ -71,6 +71,13 @@ COMMANDS = {
 }
 
 
+#: These take from several seconds to minutes each, so they run only where ``--only`` asks.
+LONG = (
+    r"family test \| (RBM|EnergyModel)|fit \| EnergyModel"
+    r"|log_likelihood \| (RBM|KPairwise|EnergyModel) \| (Conditional|Tempered|with)"
+)
+
+
 def applies(call: str, family: str, variation: str) -> bool:
     """Whether the case exists, and is the same job as its plain neighbour."""
     if variation == "command line":
@@ -153,7 +160,7 @@ def one_core() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--only", default="", help="run the cases whose names match this pattern")
+    parser.add_argument("--only", default=f"^(?!{LONG})", help="a pattern for the cases to run")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--times", type=int, nargs="+", default=[1], help="multiples of the rows")
     parser.add_argument("--jobs", type=int, default=torch.get_num_threads())
