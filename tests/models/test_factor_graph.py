@@ -246,3 +246,12 @@ def test_blank_has_the_scopes_that_were_asked_for():
     assert {"site", "pair", "triple"} <= ts.FactorGraph.blank(
         data, scopes=[range(3)]
     ).absorbed_probes()
+
+
+def test_the_ridge_on_sparse_tables_does_not_get_the_family_rejected():
+    scopes, generator = [(0, 1, 2), (2, 3, 4)], torch.Generator().manual_seed(0)
+    tables = 2.5 * torch.randn(2, 4, 4, 4, generator=generator)
+    rows = ts.sample(ts.FactorGraph([4] * 5, zip(scopes, tables, strict=True)), 4000, rng=0)
+    result = ts.gof_test(ts.fit(ts.FactorGraph, rows, scopes=scopes, states=4), rows, rng=0)
+    assert (result.route, result.decided) == ("jackknife", True)
+    assert result.pvalue > 0.01

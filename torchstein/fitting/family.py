@@ -17,7 +17,7 @@ from torchstein.fitting.entry import estimate, forget
 from torchstein.fitting.flat import assign, flat_gradient, flatten, n_parameters
 from torchstein.fitting.losses import Rows, merged_rows, pseudolikelihood_loss
 from torchstein.fitting.methods import MAX_ITER, default_method
-from torchstein.fitting.penalties import WEAK_RIDGE, Problem
+from torchstein.fitting.penalties import FIELD_RIDGE, WEAK_RIDGE, Problem
 from torchstein.model import Model
 
 # About a hundredth of a standard error, which no probe can tell from the minimum.
@@ -75,14 +75,17 @@ def refit_weighted(
     They are exact minima even for a family with its own way, since their differences count.
     """
     shares = weights.double() / weights.sum(1, keepdim=True)
-    return _refits(start, Rows(codes.expand(len(weights), -1, -1), shares, covariates), size)
+    # Tables on many sites have rare cells. No simulated set repeats the ridge's pull on them here,
+    # so it would pass for a misfit.
+    ridge = FIELD_RIDGE if "factor" in start.absorbed_probes() else WEAK_RIDGE
+    return _refits(start, Rows(codes.expand(len(weights), -1, -1), shares, covariates), size, ridge)
 
 
-def _refits(start: Model, sets: Rows, size: float) -> list[Model]:
+def _refits(start: Model, sets: Rows, size: float, ridge: float = WEAK_RIDGE) -> list[Model]:
     if start.dtype in (torch.float16, torch.bfloat16):
         start = bare_copy(start).float()
     scratch, origin, (codes, shares, z) = bare_copy(start), flatten(start), sets
-    problem = Problem(scratch, size, WEAK_RIDGE / size, MAX_ITER, PRECISION)
+    problem = Problem(scratch, size, ridge / size, MAX_ITER, PRECISION)
     batched = pseudolikelihood_loss(
         scratch, Rows(codes[:1, :1], shares[:1, :1], z and z[:1])
     ).batched

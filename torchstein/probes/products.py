@@ -89,11 +89,18 @@ class Products(Probes):
         return torch.stack([moments(*one, self.terms) for one in sets]).float()
 
     def left_by_fit(self, model: Model) -> Probes | None:
+        """Within a fitted table, a product would show only the pull of the ridge."""
         graph, free = model.allowed_edges(), super().left_by_fit(model)
-        if not (free and graph and self.terms.shape[1] == 2 and "edge" in model.absorbed_probes()):
+        order, absorbed = self.terms.shape[1], model.absorbed_probes()
+        sites = self.indicators.sites(self.terms.where(self.terms >= 0, self.terms[:, :1]))
+        if free and graph and order == 2 and "edge" in absorbed:
+            d, (low, high) = model.n_sites, sites.aminmax(dim=1)
+            inside = torch.isin(low * d + high, graph[0][:, 0] * d + graph[0][:, 1])
+        elif free and order > 2 and "factor" in absorbed:
+            inside = _in_a_factor(sites, model.typical())
+        else:
             return free
-        d, (low, high) = model.n_sites, self.indicators.sites(self.terms).aminmax(dim=1)
-        terms = self.terms[~torch.isin(low * d + high, graph[0][:, 0] * d + graph[0][:, 1])]
+        terms = self.terms[~inside]
         return Products(self.name, self.weights, self.indicators, terms) if len(terms) else None
 
     def mapped_sites(self) -> Tensor | None:
@@ -132,6 +139,17 @@ class Products(Probes):
             return Label(kind, f"{measure} of state {states[0]}", sites)
         listed = ", ".join(map(str, states))
         return Label(kind, f"{measure} of state{'s' * (len(sites) > 1)} {listed}", sites, states)
+
+
+def _in_a_factor(sites: Tensor, model: Model) -> Tensor:
+    """Whether each row of ``sites`` lies within the scope of one of the model's tables."""
+    holders: list[set[tuple[int, ...]]] = [set() for _ in range(model.n_sites)]
+    for scopes, _ in model.log_factors() or ():
+        for scope in map(tuple, scopes.tolist() if scopes.shape[1] > 2 else ()):
+            for site in scope:
+                holders[site].add(scope)
+    shared = (set.intersection(*(holders[site] for site in term)) for term in sites.tolist())
+    return sites.new_tensor(list(map(bool, shared)), dtype=torch.bool)
 
 
 def _whitened(parts: Tensor, slots: Tensor) -> Tensor:
