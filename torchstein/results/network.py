@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 #: Beyond this many sites, only those with findings and some evenly spaced others are named.
 _MOST_NAMES = 64
+#: Up to this many, there is room for larger names that are level.
+_FEW = 12
 _MOST_FINDINGS, _WIDEST = 12, 8
 
 
@@ -44,7 +46,7 @@ def draw(
     for site in [*marked, *range(0, d, 1 if d <= _MOST_NAMES else d // 16)]:
         if all(min(abs(site - other), d - abs(site - other)) > d / 140 for other in named):
             named.append(site)
-            _name(axes, places[site], shortened(names[site]), bold=site in marked)
+            _name(axes, places[site], shortened(names[site]), bold=site in marked, few=d <= _FEW)
     keys: dict[str, dict[str, Any]] = {"the model's couplings": {"color": "#7d8791"}}
     if (network.signs < 0).any():
         keys["negative ones"] = {"color": "#7d8791", "linestyle": ":"}
@@ -92,17 +94,17 @@ def _finding(
     )
 
 
-def _name(axes: "Axes", place: np.ndarray, name: str, *, bold: bool) -> None:
+def _name(axes: "Axes", place: np.ndarray, name: str, *, bold: bool, few: bool) -> None:
     right = place[0] >= 0
     axes.text(
         1.05 * place[0],
         1.05 * place[1],
         name,
-        rotation=np.degrees(np.arctan2(*(place if right else -place)[::-1])),
+        rotation=0 if few else np.degrees(np.arctan2(*(place if right else -place)[::-1])),
         rotation_mode="anchor",
         ha="left" if right else "right",
         va="center",
-        size=9,
+        size=12 if few else 9,
         weight="bold" if bold else "normal",
         parse_math=False,
     )

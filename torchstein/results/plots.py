@@ -158,7 +158,7 @@ def findings(
     for rank, label in enumerate(labels[:_MOST_BARS]):
         place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False}
         axes.text(0.01, rank - 0.25, shortened(label, 70), fontsize=8, parse_math=False, **place)
-    axes.set(ylim=(_MOST_BARS - 0.5, -0.7), yticks=[])
+    axes.set(ylim=(max(len(lengths), _MOST_BARS // 2) - 0.5, -0.7), yticks=[])
     axes.set_xlabel(unit, parse_math=False)
     axes.spines["left"].set_visible(False)
 

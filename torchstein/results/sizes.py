@@ -84,6 +84,10 @@ def facts(result: "Result", rejected: bool) -> list[tuple[str, str]]:
         lines.append(
             ("Errors", _largest(bounds)) if rejected else ("Ruled out", _ruled_out(bounds))
         )
+        kind = max(bounds, key=bounds.__getitem__)
+        if not rejected and result.question == "family" and bounds[kind][0]:
+            error = f"{span(*bounds[kind])} in {SUBJECTS[kind]}"
+            lines.append(("This fit", f"The family may fit, but this fit's error is {error}."))
     if rejected and result.excess_loss:
         lines.append(("Cost", _cost(*result.excess_loss, result.excess_share)))
     return lines

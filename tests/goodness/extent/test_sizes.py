@@ -69,6 +69,13 @@ def test_rows_far_beyond_the_models_own_still_show_a_cost():
     assert 1 < result.excess_loss[1] < 18 * math.log(2)
 
 
+def test_a_gross_misfit_shows_a_cost_although_some_rows_look_like_the_models():
+    random = np.random.default_rng(0)
+    rows = np.where(random.random((600, 96)) < random.random((600, 1)), 1, -1)
+    result = ts.gof_test(ts.Independent(torch.zeros(96)), rows, rng=0, n_resamples=19)
+    assert result.excess_loss[1] > 1
+
+
 def test_many_errors_too_small_to_name_still_show_a_cost():
     model, noise = base(10), 0.04 * torch.randn(10, 10, generator=torch.Generator().manual_seed(0))
     truth = ts.Ising(model.couplings.detach() + noise.triu(1) + noise.triu(1).T, model.fields.data)
@@ -229,6 +236,13 @@ class TestFindings:
 
 def test_a_verdict_that_does_not_reject_says_what_it_ruled_out():
     assert "no error exceeds 0.0" in words(judged(truth=MODEL))
+
+
+def test_a_family_that_passes_does_not_vouch_for_a_poor_fit():
+    rows = draw(MODEL, 3000, 0)[0]
+    shrunk, plain = (judged(ts.fit(ts.Ising, rows, l2=l2), MODEL) for l2 in (2.0, None))
+    assert "this fit's error is 0.1" in words(shrunk)
+    assert "this fit's error" not in words(plain)
 
 
 def test_the_report_has_the_network_the_sizes_and_the_methods(tmp_path):
