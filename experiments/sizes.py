@@ -68,6 +68,10 @@ def coverage(
     terms = {(0, 2, last): 1.2, (1, 3, 4): 0.7} if fitted else {(2,): 0.3, (0, last): 0.35}
     truth, found = planted(model, terms), defaultdict(list)
     errors = largest_errors(model, truth)
+    # A fit's own rows cannot show its estimation error, but only what the whole family lacks.
+    every, chances = 2 * ts.exact.states(truth) - 1, ts.exact.probabilities(truth)
+    best = ts.fit(ts.Ising, every, weights=chances, method="exact", l2=0) if fitted else model
+    lacking = largest_errors(best, truth)["KL"]
     for seed in range(n_trials):
         rows, marks = draw(truth, n_rows, seed, group)
         if fitted:
@@ -78,6 +82,7 @@ def coverage(
             found[kind].append(low <= errors[kind] <= high)
         found["excess"].append(result.excess_loss[1] <= errors["KL"])
         found["excess ÷ KL"].append(result.excess_loss[0] / errors["KL"])
+        found["excess ÷ least KL"].append(result.excess_loss[0] / lacking)
         found["pair width"].append(np.ptp(result.error_bounds["pair"]))
         for finding in result.findings:
             if finding.interval and finding.sites:
@@ -117,10 +122,8 @@ def main() -> None:
             ]
         )
     if "close" in options.only:
-        print(
-            "Close, just beyond the tolerance:", np.mean([*closeness(options.trials, 5000, 0.45)])
-        )
-        print("Close, a true model:", np.mean([*closeness(options.trials // 4, 20_000, 0.0, 0.1)]))
+        print("Close, just beyond the tolerance:", sum(closeness(options.trials, 5000, 0.45)))
+        print("Close, a true model:", sum(closeness(options.trials, 20_000, 0.0, 0.1)))
 
 
 if __name__ == "__main__":

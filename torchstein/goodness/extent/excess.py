@@ -16,7 +16,6 @@ from torchstein.data.units import FEWEST_UNITS
 from torchstein.goodness.extent.evidence import Evidence
 from torchstein.goodness.extent.moments import Law, Moments, products
 from torchstein.goodness.extent.newton import minimise
-from torchstein.likelihood.brackets import FIRST_SWEEPS
 from torchstein.likelihood.entry import row_likelihoods
 from torchstein.model import Model
 from torchstein.results.types import LEVEL
@@ -28,8 +27,8 @@ LEAST_SHARE = 0.4
 FEWEST_CARRIERS = 32
 #: The correction need not be the best one, so its fit is rough.
 CURVATURE_ROWS, MOST_STEPS = 2048, 6
-#: A share needs only two digits, so annealing stops at this ``Model.sweep_work`` for each particle.
-ROUGH_WORK = 3e5
+#: Annealing for log Z stops here, since a share needs only two digits.
+ROUGH_SWEEPS = 128
 
 
 def excess_loss(moments: Moments, evidence: Evidence) -> tuple[float, float] | None:
@@ -170,7 +169,7 @@ def _corrected(
         ranked, few = (rows @ theta).sort().values, min(FEWEST_CARRIERS, len(rows) // 2)
         own, tilts = (values.clamp(ranked[few], ranked[-few]) for values in (own, tilts))
         # Where the data lies beyond the draws, the fit runs far past what is left of it here.
-        damping = 0.5 ** torch.arange(8, device=own.device)
+        damping = 0.5 ** torch.arange(24, device=own.device)
         gains = damping * (shares @ own) - (damping.outer(tilts) + chances).logsumexp(1)
         own, tilts = own * damping[gains.argmax()], tilts * damping[gains.argmax()]
     log_z = (tilts + chances).logsumexp(0)
@@ -182,8 +181,7 @@ def gain_over_independence(model: Model, evidence: Evidence) -> float | None:
     """Nats a row by which the model beats independent sites, if log Z is known well enough."""
     codes, shares = evidence.codes, evidence.shares.double()
     generator = evidence.generator("gain")
-    sweeps = min(8 * FIRST_SWEEPS, max(FIRST_SWEEPS, int(ROUGH_WORK / model.sweep_work())))
-    found = row_likelihoods(model, codes, shares, generator, max_sweeps=sweeps)
+    found = row_likelihoods(model, codes, shares, generator, max_sweeps=ROUGH_SWEEPS)
     frequencies = torch.stack([shares @ (codes == k).double() for k in range(model.n_states)])
     gain = float(found.values @ shares - frequencies.xlogy(frequencies).sum())
     return gain if gain > 4 * max(found.below, found.above) + 1 / evidence.units.worth else None

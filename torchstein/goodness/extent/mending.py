@@ -55,7 +55,9 @@ def finding_sizes(
         unclear = estimate * finding.direction < evidence.point(LEVEL / 3) * error
         if unclear and term and len(term) <= WIDEST and (own := law()):
             estimate, error = _by_itself(term, indicators, own, evidence)
-        sound = estimate * finding.direction > 0 and math.isfinite(error)
+        # A clear finding whose term stays unclear, as with empty cells, has no size to show.
+        least = evidence.point(LEVEL / 3) * error if finding.pvalue < CLEAR else 0
+        sound = estimate * finding.direction > least and math.isfinite(error)
         order, per_site = len(finding.sites), len(indicators.used) / model.n_sites
         n_probes = math.comb(model.n_sites, order) * per_site**order
         sizes.append(_selected(estimate, error, finding, n_probes, evidence) if sound else None)
