@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import torchstein as ts
+from torchstein._support.wording import rounded
+from torchstein.results.sizes import span
 
 ROOT = Path(__file__).parents[2]
 FIGURES = ROOT / "docs" / "figures"
@@ -45,6 +47,23 @@ def ranking(comparison: ts.Comparison, name: str) -> dict[str, str]:
     loss, behind, error = comparison.table.loc[name, ["loss", "behind", "error"]]
     excess = "best" if name == comparison.best else f"{behind:.3f} ± {error:.3f}"
     return {"loss": f"{loss:.3f}", "behind": excess}
+
+
+def standing(comparison: ts.Comparison, name: str) -> str:
+    """The same in one cell: the best loss in bold, or else the excess over it."""
+    cells = ranking(comparison, name)
+    return f"**{cells['loss']}**" if name == comparison.best else f"+{cells['behind']}"
+
+
+def sizes(result: ts.Result) -> dict[str, str]:
+    """The largest errors of three kinds, and what a correction gains, for a table."""
+    bounds, kinds = result.error_bounds or {}, {"site": "sites", "pair": "pairs"}
+    kinds["population"] = "totals"
+    cells = {name: span(*bounds[kind]) for kind, name in kinds.items() if kind in bounds}
+    if result.excess_loss:
+        gain, low = result.excess_loss
+        cells["cost"] = f"{gain:.2g} ({rounded(low, up=False)})" if gain >= 1e-4 else "0"
+    return cells
 
 
 def print_table(rows: pd.DataFrame | list[dict[str, object]]) -> None:

@@ -41,8 +41,8 @@ def examine(title: str, network: ts.Data) -> dict[str, np.ndarray]:
             term = TERMS[name][-1]
             graphs[name] = ts.sample(model, 500, rng=0).numpy()
             low, high = np.quantile(counter.statistics(graphs[name])["triangles"], [0.025, 0.975])
-            row["coefficient"] = (
-                f"{model.coefficients[term]:.2f} ± {report['standard_errors'][term]:.2f}"
+            row["coefficient"] = "{estimate:.2f} ({low:.2f} to {high:.2f})".format(
+                **model.summary().loc[term]
             )
             row["triangles"] = f"{low:.0f} to {high:.0f}"
         rows.append(row | {"loss": f"{losses[name]:.1f}"})

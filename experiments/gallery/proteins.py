@@ -10,8 +10,9 @@ import pandas as pd
 import torch
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table, sizes
 from experiments.gallery.sources import data_file
+from torchstein.results.sizes import size_of
 
 #: Pairs count if they are this many columns apart, and touch if they are within these ångström.
 SEPARATION, CONTACT = 5, 8.0
@@ -116,9 +117,9 @@ def main() -> None:
                 "Loss": f"{row.loss:.1f}",
                 "Behind": f"{row.behind:.1f} ± {row.error:.1f}" if row.behind else None,
                 "p": p_text(results[name]),
-                "Gap": f"{results[name].gap:.3f}",
                 "Loss after a random split": f"{leaky.table.loss[name]:.1f}",
             }
+            | sizes(results[name])
             for name, row in comparison.table.iterrows()
         ]
     )
@@ -140,6 +141,7 @@ def main() -> None:
                 "Columns": ", ".join(found.names),
                 "Residues": ", ".join(found.states),
                 "sd": found.score,
+                "Size": size_of(found),
                 "Distance, Å": distances[found.sites],
             }
             for found in results["independent"].findings

@@ -19,6 +19,7 @@ from experiments.gallery.common import (
     p_text,
     print_table,
     ranking,
+    sizes,
 )
 from experiments.gallery.sources import data_file
 
@@ -34,7 +35,7 @@ GRADED = {
     "Potts": (ts.Potts, {}),
     "Potts, l2=0.05": (ts.Potts, {"l2": 0.05}),
 }
-N_TABLES = 100
+N_TABLES, N_SEEDS = 50, 5
 #: The columns of wenchuan: all, and the three clusters of symptoms in DSM-IV.
 SCALES = {
     "all": slice(17),
@@ -60,8 +61,9 @@ def survey(title: str, data: ts.Data, candidates: dict) -> None:
     print_table(
         [
             {"data": title, "model": name}
-            | ({"p": p_text(results[name]), "gap": results[name].gap} if name in results else {})
+            | ({"p": p_text(results[name])} if name in results else {})
             | ranking(comparison, name)
+            | (sizes(results[name]) if name in results else {})
             for name in models
         ]
     )
@@ -76,15 +78,18 @@ def graded_trait(wenchuan: ts.Data) -> None:
         print(f"\nwenchuan, {name}\n{result}")
         comparison = ts.compare({"trait": ts.LatentTrait, "ordinal": ts.Ordinal}, data, rng=0)
         behind = {kind: ranking(comparison, kind)["behind"] for kind in ("trait", "ordinal")}
-        table.append({"scale": name, "items": data.n_sites, "p": p_text(result)} | behind)
+        row = {"scale": name, "items": data.n_sites, "p": p_text(result)}
+        table.append(row | behind | {"cost": sizes(result).get("cost")})
     print_table(table)
 
 
 def adhd_groups(adhd: ts.Data) -> None:
     """Print whether the diagnosed children differ from the others, and if their networks do."""
     print(ts.difference_test(adhd, by="group", rng=0))
-    tests = (ts.difference_test(adhd, by="group", family=ts.Ising, rng=seed) for seed in range(10))
-    print("Equal networks, with ten seeds:", sorted(result.pvalue for result in tests))
+    tests = (
+        ts.difference_test(adhd, by="group", family=ts.Ising, rng=seed) for seed in range(N_SEEDS)
+    )
+    print("Equal networks, by seed:", sorted(result.pvalue for result in tests))
 
 
 def both_tests(family: type[ts.Model], data: ts.Data) -> dict[str, float]:

@@ -13,11 +13,19 @@ import pandas as pd
 import torch
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.common import (
+    COLOURS,
+    figure,
+    options,
+    p_text,
+    print_table,
+    sizes,
+    standing,
+)
 from experiments.gallery.sources import data_file
 from torchstein._support.progress import progress
 
-SIZES, PICTURED = (10, 20, 40, 80, 160), (10, 40, 160)
+SIZES, PICTURED, BY_SEGMENT = (10, 20, 40, 160), (10, 40, 160), (10, 40)
 MOVIE_BINS, SEGMENT_BINS, N_DRAWS = 953, 16, 10_000
 # Maximum-entropy models are fitted by likelihood, so that they match the data's moments.
 CANDIDATES = {
@@ -38,41 +46,26 @@ def count_law(rows: ts.Data | torch.Tensor) -> pd.Series:
     return pd.Series(counts).value_counts(normalize=True).sort_index()
 
 
-def criticise(data: ts.Data) -> tuple[dict[str, ts.Model], pd.DataFrame]:
-    """The fits to one half, and their verdicts and losses on the other."""
+def compared(data: ts.Data) -> tuple[dict[str, ts.Model], ts.Comparison]:
+    """The fits to one half, and their losses on the other."""
     training, held = halves(data)
-    models, rows = {}, {}
-    for name, (family, method) in CANDIDATES.items():
-        model = models[name] = ts.fit(family, training, method=method, rng=0)
-        result = ts.gof_test(model, held, refit=False, rng=0)
-        rows[name] = {"result": result, "gap": result.gap, "verdict": f"p {p_text(result)}"}
-    losses = ts.compare(models, held, refit=False, rng=0).table
-    return models, pd.DataFrame.from_dict(rows, orient="index").join(losses)
-
-
-def cell_text(row: pd.Series) -> str:
-    loss = f"+{row.behind:.3f} ± {row.error:.2g}" if row.behind else f"**{row.loss:.3f}**"
-    return f"{loss} ({row.verdict})"
-
-
-def synchrony_row(laws: pd.DataFrame, ising: ts.Result) -> dict[str, object]:
-    """The chance of silence, the distances of P(K) from the data's, and what the test says."""
-    distances = laws.fillna(0).sub(laws["data"].fillna(0), axis=0).abs().sum() / 2
-    counts = [abs(found.score) for found in ising.findings if found.kind == "population"]
-    return {
-        "Cells": len(ising.names),
-        "Silence, data": laws["data"][0],
-        "Silence, Ising": laws["Ising"][0],
-        **{f"Distance, {name}": f"{distances[name]:.3f}" for name in CANDIDATES},
-        "Ising's first finding": ising.findings[0].kind if ising.findings else None,
-        "On the count, sd": max(counts, default=None),
+    models = {
+        name: ts.fit(family, training, method=method, rng=0)
+        for name, (family, method) in CANDIDATES.items()
     }
+    return models, ts.compare(models, held, refit=False, rng=0)
 
 
-def draw(laws: dict[int, pd.DataFrame], tables: dict[str, pd.DataFrame]) -> None:
-    with figure("retina", (11, 6.6)) as canvas:
-        above, below = canvas.subplots(2, 3)
-        for axes, size in zip(above, PICTURED, strict=True):
+def synchrony(laws: pd.DataFrame) -> dict[str, object]:
+    """The chance of silence, and the distances of P(K) from the data's."""
+    distances = laws.fillna(0).sub(laws["data"].fillna(0), axis=0).abs().sum() / 2
+    silence = {f"Silence, {name}": laws[name][0] for name in ("data", "Ising")}
+    return silence | {f"Distance, {name}": f"{distances[name]:.3f}" for name in CANDIDATES}
+
+
+def draw(laws: dict[int, pd.DataFrame]) -> None:
+    with figure("retina") as canvas:
+        for axes, size in zip(canvas.subplots(1, 3), PICTURED, strict=True):
             axes.semilogy(laws[size]["data"], "o", color="black", markersize=3.5, label="data")
             for name, colour in zip(CANDIDATES, COLOURS, strict=False):
                 axes.plot(laws[size][name], color=colour, label=name)
@@ -81,21 +74,7 @@ def draw(laws: dict[int, pd.DataFrame], tables: dict[str, pd.DataFrame]) -> None
                 ylim=(2 / N_DRAWS, 1), xlim=(-0.3, 1.2 * laws[size]["data"].dropna().index[-1])
             )
             axes.locator_params("x", integer=True)
-        above[0].legend(frameon=False)
-        for name, colour in zip(CANDIDATES, COLOURS, strict=False):
-            below[0].plot(tables["repeat"].gap.xs(name, level=1), "o-", color=colour)
-            for axes, table in zip(below[1:], tables.values(), strict=True):
-                own = table.xs(name, level=1)
-                behind, error = own.behind / own.index, 2 * own.error / own.index
-                axes.errorbar(own.index, behind, error, fmt="o-", color=colour, capsize=2)
-        below[0].set(title="Misfit on new repeats", ylabel="gap (a lower bound)")
-        for axes, unit in zip(below[1:], tables, strict=True):
-            axes.set(title=f"Loss on new {unit}s", ylabel="excess, in nats a cell")
-        below[2].sharey(below[1])
-        for axes in below:
-            axes.set(xscale="log", xlabel="cells")
-            axes.set_xticks(SIZES, map(str, SIZES))
-            axes.minorticks_off()
+        canvas.axes[0].legend(frameon=False)
 
 
 def with_context(cells: ts.Data) -> None:
@@ -140,31 +119,30 @@ def main() -> None:
     recording = ts.read(path, site_axis=1)
     segments = torch.arange(len(recording)) % MOVIE_BINS // SEGMENT_BINS
     order = torch.randperm(recording.n_sites, generator=torch.Generator().manual_seed(0))
-    by_repeat, by_segment, laws = {}, {}, {}
+    losses, verdicts, laws = [], [], {}
     for size in progress(SIZES, "Populations"):
         cells = recording.select(order[:size].sort().values)
-        models, by_repeat[size] = criticise(cells)
-        _, by_segment[size] = criticise(cells.annotate(groups=segments))
+        (models, comparison), held = compared(cells), halves(cells)[1]
+        comparisons = {"repeats": comparison}
+        if size in BY_SEGMENT:
+            comparisons["segments"] = compared(cells.annotate(groups=segments))[1]
+        for unit, own in comparisons.items():
+            row = {"Held out": unit, "Cells": size}
+            losses.append(row | {name: standing(own, name) for name in CANDIDATES})
+        result = ts.gof_test(models["Ising"], held, refit=False, n_resamples=199, rng=0)
+        print(f"Ising, {size} cells:\n{result}\n")
+        verdicts.append({"Cells": size, "p": p_text(result)} | sizes(result))
         draws = {name: ts.sample(model, N_DRAWS, rng=0) for name, model in models.items()}
-        rows = {"data": halves(cells)[1], **draws}
+        rows = {"data": held, **draws}
         laws[size] = pd.DataFrame({name: count_law(values) for name, values in rows.items()})
-    tables = {"repeat": pd.concat(by_repeat), "segment": pd.concat(by_segment)}
-    for unit, table in tables.items():
-        print(f"By {unit}: the best loss or the excess over it (p)")
-        cells = table.apply(cell_text, axis=1).unstack()[list(CANDIDATES)]
-        print_table(cells.rename_axis("Cells").reset_index())
-    print("Synchrony on new repeats")
-    print_table([synchrony_row(laws[size], by_repeat[size].result["Ising"]) for size in SIZES])
-    for unit, table in tables.items():
-        print(f"Ising, 40 cells, by {unit}:\n{table.result[40, 'Ising']}\n")
+    print_table(sorted(losses, key=lambda row: row["Held out"]))
+    print_table([{"Cells": size} | synchrony(laws[size]) for size in SIZES])
+    print_table(verdicts)
+    draw(laws)
 
     # Estimation error alone can reject a fit on new rows, so ask about the whole family too.
     training, _ = halves(recording.select(order[:10].sort().values))
     print(f"Ising, 10 cells:\n{ts.gof_test(ts.fit(ts.Ising, training), training, rng=0)}\n")
-    training, _ = halves(recording.select(order[:40].sort().values))
-    silence = count_law(ts.sample(ts.fit(ts.Ising, training), 2000, rng=0))[0]
-    print(f"Fitted to 40 cells by pseudolikelihood, Ising gives silence the chance {silence:.2f}.")
-    draw(laws, tables)
     with_context(recording.select(order[:20].sort().values))
 
 

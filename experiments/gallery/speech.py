@@ -11,7 +11,15 @@ import torch
 from scipy.io import wavfile
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, figure, options, p_text, print_table
+from experiments.gallery.common import (
+    COLOURS,
+    figure,
+    options,
+    p_text,
+    print_table,
+    sizes,
+    standing,
+)
 from experiments.gallery.sources import data_file
 
 N_BANDS, N_FRAMES, BAND_HZ, HOP = 16, 6, 250, 128
@@ -84,21 +92,22 @@ def main() -> None:
         for name, (family, settings) in CANDIDATES.items()
     }
     comparison = ts.compare(models, held, rng=0)
+    by_likelihood = ts.compare(models, held, loss="likelihood", rng=0)
     results = {name: ts.gof_test(model, held, refit=False, rng=0) for name, model in models.items()}
     rows = {"data": held.codes}
     rows |= {name: ts.sample(model, N_DRAWS, rng=0) for name, model in models.items()}
-    print(comparison.headline)
+    print(comparison, by_likelihood, sep="\n\n")
     print_table(
         [
             {
                 "Model": name,
-                "Loss": f"{row.loss:.2f}",
-                "Behind": f"{row.behind:.2f} ± {row.error:.2f}" if row.behind else None,
+                "Pseudolikelihood": standing(comparison, name),
+                "Likelihood": standing(by_likelihood, name),
                 "p": p_text(results[name]),
-                "Gap": f"{results[name].gap:.4f}",
                 "Loud sites": float(rows[name].sum(1).float().mean()),
             }
-            for name, row in comparison.table.iterrows()
+            | sizes(results[name])
+            for name in comparison.table.index
         ]
     )
     print(

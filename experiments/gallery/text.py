@@ -12,13 +12,14 @@ from pydoc_data.topics import topics
 import numpy as np
 
 import torchstein as ts
-from experiments.gallery.common import COLOURS, figure, options, p_text, print_table, ranking
+from experiments.gallery.common import COLOURS, figure, options, p_text, print_table, ranking, sizes
+from torchstein.results.sizes import size_of
 
 ALPHABET = "_abcdefghijklmnopqrstuvwxyz"
 WIDTH = 6
 NETWORK = "distilbert/distilbert-base-uncased"
 N_SENTENCES = 400
-N_SAMPLES = 60
+N_SAMPLES = 20
 
 
 def sentences(path: Path) -> list[str]:
@@ -76,14 +77,15 @@ def main() -> None:
             for k in range(N_SAMPLES)
         ]
         print(f"\n{name}\n{result}")
+        print([(pattern(found), size_of(found)) for found in result.findings if found.states])
         rows.append(
             {
                 "model": name,
                 "own samples rejected": f"{sum(one.pvalue <= 0.05 for one in own)} of {N_SAMPLES}",
                 "p on English": p_text(result),
-                "gap": result.gap,
             }
             | ranking(comparison, name)
+            | sizes(result)
         )
     print_table(rows)
 

@@ -13,6 +13,7 @@ from experiments.gallery.common import (
     p_text,
     print_table,
     ranking,
+    sizes,
 )
 from experiments.gallery.sources import data_file
 
@@ -44,7 +45,7 @@ def court(votes: ts.Data) -> dict[str, np.ndarray]:
         print(f"\n{name}\n{result}")
         laws[name] = majorities(ts.exact.states(model), ts.exact.probabilities(model))
         rows.append(
-            {"model": name, "p": p_text(result), "gap": result.gap} | ranking(comparison, name)
+            {"model": name, "p": p_text(result)} | ranking(comparison, name) | sizes(result)
         )
     print_table(rows)
     correlations = np.corrcoef(np.asarray(votes).T)
@@ -79,8 +80,9 @@ def house(members: ts.Data) -> ts.Result:
         print(f"\n{name}\n{results[name]}")
         rows.append(
             {"model": name, "p": p_text(cautious), "effective rows": round(cautious.effective_rows)}
-            | {"p, if independent": p_text(results[name]), "gap": results[name].gap}
+            | {"p, if independent": p_text(results[name])}
             | ranking(comparison, name)
+            | sizes(results[name])
         )
     print_table(rows)
     return results["independent given party"]
