@@ -94,7 +94,7 @@ def paragraph(result: "Result") -> tuple[str, list[str]]:
     if result.findings and result.excess_loss:
         sentences.append(
             "The cost is the gain in log-likelihood from an exponential tilt of the model, under "
-            "two-fold cross-validation."
+            "eight-fold cross-validation."
         )
     if result.n_missing:
         sentences.append("Missing values were taken to be missing at random.")
