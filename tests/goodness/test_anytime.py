@@ -182,6 +182,11 @@ def test_tables_in_any_order_and_endless_batches_pass():
     assert ts.assert_follows(lattice(), endless, max_rows=1000, rng=0).rows_used == 1000
 
 
+def test_a_pass_on_a_few_rows_says_how_little_it_shows():
+    with pytest.warns(UserWarning, match="20 rows can show only a gross error"):
+        ts.assert_follows(lattice(), exact_rows(20, 0), rng=0)
+
+
 def test_a_sampler_may_use_gradients():
     def draw(n_rows):
         assert torch.is_grad_enabled()

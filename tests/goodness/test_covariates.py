@@ -82,7 +82,7 @@ def test_a_model_without_covariates_is_tested_against_them_even_in_sorted_rows(r
     assert (finding.kind, finding.covariates, finding.sites) == ("covariate", ("age",), (3,))
     assert finding.observed > 0.05 > abs(finding.expected)
     assert result.effective_rows == 1500
-    assert "covariate (age with 3)" in str(result)
+    assert "covariate (age, acting on site 3)" in str(result)
 
 
 @pytest.mark.parametrize("refit", [False, True])

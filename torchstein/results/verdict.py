@@ -172,7 +172,9 @@ def place_of(finding: "Finding") -> str:
     labels = finding.names or tuple(f"row {row}" for row in finding.rows[: _LISTED_NAMES + 1])
     more = ", …" if len(labels) > _LISTED_NAMES else ""
     listed = ", ".join(labels[:_LISTED_NAMES]) + more
-    listed = " with ".join(filter(None, [*finding.covariates, listed]))
+    if finding.covariates:
+        sites = [f"site{'s' * (len(labels) > 1)} {listed}"] if listed else []
+        listed = ", acting on ".join([*finding.covariates, *sites])
     if finding.kind == "row" and listed:
         return printable(listed)
     return printable(f"{finding.kind} ({listed})" if listed else finding.kind)

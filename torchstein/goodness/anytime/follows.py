@@ -15,6 +15,7 @@ from torchstein._support.limits import rows_per_piece
 from torchstein._support.modes import plain_modes
 from torchstein._support.progress import progress
 from torchstein._support.randomness import Rng, make_generator
+from torchstein._support.wording import count
 from torchstein.data import ordering
 from torchstein.data.batches import encode_batch, is_stream, read_batches
 from torchstein.data.table import Data
@@ -109,6 +110,9 @@ def assert_follows(
         )
     if not result.decided:
         warnings.warn(f"The rows passed, but {result.obstacle}.", stacklevel=2)
+    elif ledger.n_given < FIRST_ROWS:
+        few = count(ledger.n_given, "row")
+        warnings.warn(f"The rows passed, but {few} can show only a gross error.", stacklevel=2)
     return result
 
 
