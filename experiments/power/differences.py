@@ -14,9 +14,8 @@ from torch import Generator
 import torchstein as ts
 from experiments.power import peers
 from experiments.power.__main__ import CAP, cell, interval
-from experiments.power.problems import instance
+from experiments.power.problems import COMMON, instance
 from experiments.power.search import Problem, is_behind, rows_needed, trials
-from experiments.power.unseen import UNSEEN
 
 OUR_TRIALS, PEER_TRIALS, MOST_ROWS = 30, 15, 3200
 
@@ -41,7 +40,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=2, help="the stride through the problems")
     options, ratios = parser.parse_args(), []
     print("| Problem | torchstein | Better peer | Its rows | Ratio |\n|---|--:|---|--:|--:|")
-    for problem in UNSEEN[:: options.every]:
+    for problem in COMMON[:: options.every]:
         own = rows_needed(ours(problem), options.effort * OUR_TRIALS, 300, MOST_ROWS)
         start = int(min(own.rows, MOST_ROWS))
         best = most = min(CAP * start, MOST_ROWS)

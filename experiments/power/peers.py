@@ -1,5 +1,6 @@
 """Tests that need rows of the model. Each gets plenty, and does not pay for drawing them."""
 
+import math
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -22,6 +23,7 @@ class Reference:
     def __init__(self, problem: Instance) -> None:
         self.model, self.generator = problem.model, Generator().manual_seed(1)
         self.rows = problem.rows_of(self.model, POOL, self.generator)
+        self.nulls: dict[int, Tensor] = {}
 
     def some(self, n_rows: int, generator: Generator) -> Tensor:
         return self.rows[torch.randperm(POOL, generator=generator)[:n_rows]]
@@ -61,6 +63,19 @@ class Reference:
         error = spread * (n_blocks * (1 + len(codes) / POOL)) ** 0.5
         return (self._moments(codes[None])[0] - n_blocks * mean) / error
 
+    def norms(self, scores: Tensor) -> Tensor:
+        """(sets, 5): the sites' and pairs' sums of squares and maxima, and the energy's square."""
+        sites, pairs, energy = scores.square_().tensor_split([len(self._centres), -1], 1)
+        return torch.stack([sites.sum(1), pairs.sum(1), sites.amax(1), pairs.amax(1), *energy.T], 1)
+
+    def null(self, n_blocks: int) -> Tensor:
+        """The ``norms`` of 999 simulated data sets of so many blocks."""
+        if n_blocks not in self.nulls:
+            picks = torch.randint(POOL // BLOCK, (999, n_blocks), generator=self.generator)
+            sums = embedding_bag(picks, self.blocks[0], mode="sum")
+            self.nulls[n_blocks] = self.norms(sums.div_(n_blocks**0.5))
+        return self.nulls[n_blocks]
+
     def agreements(self, first: Tensor, second: Tensor) -> Tensor:
         """The number of sites at which each two rows agree, from their features."""
         products, d = first @ second.T, self.model.n_sites
@@ -85,7 +100,7 @@ class Reference:
         return torch.stack(draws, 1).double()
 
 
-reference = lru_cache(maxsize=2)(Reference)
+reference = lru_cache(maxsize=4)(Reference)
 
 
 def moments(problem: Instance, codes: Tensor, generator: Generator) -> list[float]:
@@ -93,12 +108,10 @@ def moments(problem: Instance, codes: Tensor, generator: Generator) -> list[floa
 
     One variant takes the sites and pairs together, and the other gives each its own norms.
     """
-    known, n_blocks = reference(problem), max(1, round(len(codes) / BLOCK))
-    picks = torch.randint(POOL // BLOCK, (N_DRAWS, n_blocks), generator=generator)
-    simulated = embedding_bag(picks, known.blocks[0], mode="sum") / n_blocks**0.5
-    squares = torch.cat([known.scores(codes)[None], simulated]).square_()
-    sites, pairs, energy = squares.tensor_split([known.features(codes[:1]).shape[1], -1], 1)
-    apart = [sites.sum(1), pairs.sum(1), sites.amax(1), pairs.amax(1), energy[:, 0]]
+    known = reference(problem)
+    # The null changes slowly with the rows, so sizes within a fifth share their simulated sets.
+    n_blocks = max(1, round(2 ** (round(2 * math.log2(len(codes) / BLOCK)) / 2)))
+    apart = list(torch.cat([known.norms(known.scores(codes)[None]), known.null(n_blocks)]).T)
     together = [apart[0] + apart[1], apart[2].maximum(apart[3]), apart[4]]
     return [
         pvalue(sum(1 / share_at_least(norm.numpy(), norm.numpy()) for norm in norms))

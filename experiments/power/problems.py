@@ -1,6 +1,6 @@
 """Models, and data that differ from them in known ways.
 
-``GENERAL`` and ``STRUCTURED`` were at hand while the probes and their weights were chosen.
+All of them were at hand while the probes and their weights were chosen.
 """
 
 from collections.abc import Callable
@@ -389,6 +389,16 @@ def item_pair() -> Instance:
     )
 
 
+COMMON = [
+    cubic_temperature,
+    lost_edge,
+    potts_fields,
+    tighter_module,
+    long_range,
+    shared_drive,
+    graph_triples,
+    careless_rows,
+]
 GENERAL = [
     temperature,
     cold,
@@ -416,14 +426,6 @@ GENERAL = [
     far_triples,
     weaker_subgroup,
     fitted_triples,
-    cubic_temperature,
-    lost_edge,
-    potts_fields,
-    tighter_module,
-    long_range,
-    shared_drive,
-    graph_triples,
-    careless_rows,
     shrunk_couplings,
     item_pair,
 ]

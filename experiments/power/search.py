@@ -19,7 +19,7 @@ from experiments.power.problems import Instance, instance
 
 GRID = np.geomspace(2, 51_200, 700)
 EXPONENTS = np.linspace(0.4, 1.2, 5)[:, None]
-SCREENING_TRIALS = 15
+SCREENING_TRIALS, FEWEST_TRIALS = 15, 10
 
 Problem = Callable[[], Instance]
 
@@ -62,7 +62,7 @@ def rows_needed(
         failure = np.log(0.002 + 0.998 * np.exp(log_ndtr(-score)))
         posteriors = posteriors + [log_ndtr(score) if hit else failure for hit in rejects(rows)]
         median, low, high = min(tuple(quantiles(p, [0.5, 0.05, 0.95])) for p in posteriors)
-        if trial == n_trials or (rows == most and low > most):
+        if trial == n_trials or (rows == most and low > most and trial >= FEWEST_TRIALS):
             break
         rows = int(np.clip(np.clip(median, rows / 1.5, 1.5 * rows), 2, most))
     return Needed(float(median), float(low), float(high), trial)

@@ -1,7 +1,6 @@
 """Problems that were written after the probes and their weights had been fixed.
 
-There is one for each of eight common errors, on a model that no other problem uses. Each was run
-once, as first written.
+Each is a common error, and was run once, as first written.
 """
 
 import torch
@@ -11,83 +10,101 @@ from experiments.power.problems import (
     Instance,
     changed,
     differ,
-    noise,
+    items,
+    lattice,
+    link,
     potts,
+    questionnaire,
     random_graph,
     random_scopes,
     signs,
+    spin_glass,
     with_products,
 )
 
 
-def ring_distances(n_sites: int) -> torch.Tensor:
-    apart = (torch.arange(n_sites)[:, None] - torch.arange(n_sites)).abs()
-    return apart.minimum(n_sites - apart)
+def glass_temperature() -> Instance:
+    """A spin glass of 30 sites with fields; the data are 8% hotter."""
+    model = spin_glass(30, 0.3)
+    return differ(model, ts.Ising(model.couplings.detach() / 1.08, model.fields.detach() / 1.08))
 
 
-def cubic_temperature() -> Instance:
-    """A 3×4×4 lattice at 0.13 with fields of 0.05; the data are 7% colder."""
-    model, truth = (ts.Ising.lattice((3, 4, 4), 0.13 * b, field=0.05 * b) for b in (1, 1.07))
-    return differ(model, truth)
-
-
-def lost_edge() -> Instance:
-    """A random graph of 45 sites with couplings ±0.25; the data lack one of its edges."""
-    model = random_graph(45, 4, 0.25)
-    couplings, edges = model.couplings.detach().clone(), model.interactions()[0]
+def stronger_edge() -> Instance:
+    """A 6×6 lattice at 0.2 with fields of −0.1; one edge is 0.3 higher."""
+    model = ts.Ising.lattice((6, 6), 0.2, field=-0.1)
+    edges = model.interactions()[0]
     first, second = edges[torch.randint(len(edges), ())].tolist()
-    couplings[first, second] = couplings[second, first] = 0
-    return differ(model, ts.Ising(couplings, model.fields.detach()))
+    return differ(model, changed(model, 0.3 * link(36, first, second)))
 
 
-def potts_fields() -> Instance:
-    """A ring of 16 sites with 3 states; every field is off by 0.1 N."""
-    ring, fields = 0.7 * (ring_distances(16) == 1), 0.4 * torch.randn(16, 3)
-    return differ(potts(ring, fields), potts(ring, fields + 0.1 * torch.randn(16, 3)))
+def missed_contact() -> Instance:
+    """A chain of 12 sites with 4 states; two far sites gain a coupling block of 0.4 N."""
+    chain = torch.ones(11).diag(1) + torch.ones(11).diag(-1)
+    model = potts(0.5 * chain, 0.7 * torch.randn(12, 4))
+    couplings, block = model.couplings.detach().clone(), 0.4 * torch.randn(4, 4)
+    couplings[1, 8], couplings[8, 1] = block, block.T
+    return differ(model, ts.Potts(couplings, model.fields.detach()))
 
 
-def tighter_module() -> Instance:
-    """Four modules of 9 sites, shuffled; in the data, one module's couplings are 0.035 higher."""
-    module = torch.randperm(36) // 9
-    inside = (module[:, None] == module).float().fill_diagonal_(0)
-    model = ts.Ising(0.06 * inside + 0.03 * noise(36), 0.2 * torch.randn(36))
-    return differ(model, changed(model, 0.035 * inside * (module == 0)))
+def item_thresholds() -> Instance:
+    """10 items of 5 levels; every threshold is off by 0.12 N."""
+    couplings, thresholds = questionnaire(10)
+    shifted = thresholds + 0.12 * torch.randn(10, 4)
+    return differ(items(couplings, thresholds), items(couplings, shifted))
 
 
-def long_range() -> Instance:
-    """A ring of 48 sites at 0.35; in the data, sites k > 1 apart are coupled by 0.05 / k²."""
-    apart = ring_distances(48)
-    model = ts.Ising(0.35 * (apart == 1), torch.full((48,), -0.1))
-    return differ(model, changed(model, 0.05 * (apart > 1) / apart.clamp(min=1) ** 2))
+def missed_hub() -> Instance:
+    """A random graph of 40 sites; in the data, one site has ±0.09 more with each of 15 others."""
+    model = random_graph(40, 3, 0.2)
+    spokes = sum(0.09 * sign * link(40, 0, site) for site, sign in enumerate(signs(15), 1))
+    return differ(model, changed(model, spokes))
 
 
-def shared_drive() -> Instance:
-    """32 cells that fire in about a fifth of the rows; a drive shifts all fields by 0 or ±0.12."""
-    model = changed(random_graph(32, 3, 0.15), fields=-0.7)
-    shifts = {-0.12: 0.25, 0.0: 0.5, 0.12: 0.25}
-    return Instance(model, [(share, changed(model, fields=h)) for h, share in shifts.items()])
+def anisotropy() -> Instance:
+    """A 7×7 lattice at 0.2; the data have 0.23 along its rows and 0.17 along its columns."""
+    model, row = lattice(0.2, 7), torch.arange(49) // 7
+    along = torch.where(row[:, None] == row, 0.15, -0.15)
+    return differ(model, changed(model, along * model.couplings.detach()))
 
 
-def graph_triples() -> Instance:
-    """A random graph of 28 sites; five triples of sites anywhere have strength ±0.2."""
-    model = random_graph(28, 3, 0.25)
-    return differ(model, with_products(model, random_scopes(28, 5, 3), 0.2 * signs(5)))
+def pruned_couplings() -> Instance:
+    """A spin glass of 24 sites; the model lacks the weaker half of its couplings."""
+    truth = spin_glass(24, 0.3)
+    couplings = truth.couplings.detach()
+    weak = couplings.abs() < couplings[couplings != 0].abs().median()
+    return differ(changed(truth, -couplings * weak), truth)
 
 
-def careless_rows() -> Instance:
-    """A ring of 20 sites with 3 states; 4% of the rows ignore its couplings."""
-    ring, fields = 1.1 * (ring_distances(20) == 1), 0.5 * torch.randn(20, 3)
-    model = potts(ring, fields)
-    return Instance(model, [(0.96, model), (0.04, potts(0 * ring, fields))])
+def response_style() -> Instance:
+    """10 items of 5 levels; half of the people lean 0.1 a level up on all, and half down."""
+    couplings, thresholds = questionnaire(10)
+    lean = 0.1 * torch.arange(1, 5)
+    halves = [(0.5, items(couplings, thresholds + sign * lean)) for sign in (-1, 1)]
+    return Instance(items(couplings, thresholds), halves)
 
 
-UNSEEN = [
-    cubic_temperature,
-    lost_edge,
-    potts_fields,
-    tighter_module,
-    long_range,
-    shared_drive,
-    graph_triples,
-    careless_rows,
+def cell_triples() -> Instance:
+    """24 cells that fire in about a third of the rows; six triples have strength ±0.17."""
+    model = changed(random_graph(24, 3, 0.15), fields=-0.35)
+    return differ(model, with_products(model, random_scopes(24, 6, 3), 0.17 * signs(6)))
+
+
+def reversed_rows() -> Instance:
+    """A random graph of 36 sites; 4% of the rows have their two states exchanged."""
+    model = random_graph(36, 3, 0.25)
+    return Instance(
+        model, [(0.96, model), (0.04, changed(model, fields=-2 * model.fields.detach()))]
+    )
+
+
+#: These differ from their models only in fields, couplings or temperature.
+PAIRWISE = [
+    glass_temperature,
+    stronger_edge,
+    missed_contact,
+    item_thresholds,
+    missed_hub,
+    anisotropy,
+    pruned_couplings,
 ]
+HIGHER = [response_style, cell_triples, reversed_rows]
