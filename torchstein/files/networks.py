@@ -89,7 +89,7 @@ def read_edges(source: Source, options: Options) -> Data:
     return replace(data, notes=(note, *data.notes))
 
 
-def _is_header(row: list[str | None]) -> bool:
+def _is_header(row: list[str]) -> bool:
     return tuple(fold(cell) for cell in row if cell)[:2] in EDGE_HEADERS
 
 
