@@ -76,6 +76,16 @@ def test_a_gross_misfit_shows_a_cost_although_some_rows_look_like_the_models():
     assert result.excess_loss[1] > 1
 
 
+def test_hundreds_of_right_pairs_do_not_drown_the_cost_of_two_errors():
+    model = ts.Ising.lattice((5, 5), coupling=0.2)
+    couplings, fields = model.couplings.detach().clone(), model.fields.detach().clone()
+    couplings[3, 16] = couplings[16, 3] = 0.25
+    fields[7] = -0.25
+    rows = ts.sample(ts.Ising(couplings, fields), 1500, rng=0)
+    # Each error costs a little under 0.25² / 2 nats.
+    assert 0.03 < ts.gof_test(model, rows, rng=0).excess_loss[0] < 0.08
+
+
 def test_many_errors_too_small_to_name_still_show_a_cost():
     model, noise = base(10), 0.04 * torch.randn(10, 10, generator=torch.Generator().manual_seed(0))
     truth = ts.Ising(model.couplings.detach() + noise.triu(1) + noise.triu(1).T, model.fields.data)

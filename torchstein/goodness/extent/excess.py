@@ -50,7 +50,7 @@ def excess_loss(moments: Moments, evidence: Evidence) -> tuple[float, float] | N
     gram, trains = (scaled.T @ scaled).fill_diagonal_(1), others @ tests
     gain, variance = 0.0, 0.0
     for train, test, own in zip(trains, tests, charges, strict=True):
-        ridge = noise * _ridges((train @ seen - centre) / math.sqrt(noise), gram, own, dense)
+        ridge = _ridges((train @ seen - centre) / math.sqrt(noise), gram, own, dense)
         if (kept := ridge.isfinite()).any():
             values, doubt = _corrected(seen[:, kept], drawn[:, kept], train, ridge[kept], law)
             gain += float(test @ values)
