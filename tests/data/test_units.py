@@ -57,3 +57,9 @@ def test_ebic_says_when_it_counts_fewer_rows():
     with pytest.warns(RuntimeWarning, match="EBIC counts"):
         fitted = ts.fit(ts.Ising, sources.sticky(MODEL, 2000, 5, 0), l1="ebic")
     assert fitted.recipe.report["effective_rows"] == pytest.approx(400, rel=0.3)
+
+
+def test_an_item_that_one_wave_did_not_ask_costs_the_rows_no_worth():
+    rows = ts.exact.sample(ts.Ising(0.3 * (1 - torch.eye(6))), 6000, rng=0)
+    rows[:4000, 0] = torch.nan
+    assert Units.of(ts.as_data(rows)).worth > 4000

@@ -104,16 +104,21 @@ def design_effect(codes: Tensor, units: Tensor, *, in_order: bool) -> float:
     views, sizes = Views(codes), units.bincount()
     n_units, step = len(sizes), rows_per_piece(MOST_COLUMNS)
     sums = squares = torch.zeros((), dtype=torch.float32)
+    # An item that one wave did not ask must not look like a change in its covariances.
+    counts = torch.zeros(()) if views.missing else sizes[:, None].float()
     for piece, labels in zip(codes.split(step), units.split(step), strict=True):
-        values = views.products(piece)
+        values = views.products(views.centred(piece))
+        if views.missing:
+            seen = views.products((piece >= 0).float())
+            counts = seen.new_zeros(n_units, seen.shape[1]).index_add_(0, labels, seen) + counts
         sums = values.new_zeros(n_units, values.shape[1]).index_add_(0, labels, values) + sums
         squares = values.square().sum(0) + squares
     shares = (sizes / len(units)).float()
-    total = sums.sum(0)
-    variance = squares - total.square() / len(units)
+    means = sums.sum(0) / counts.sum(0).clamp(min=1)
+    variance = squares - means * sums.sum(0)
     # Rare products weigh less, and constant ones not at all.
     scale = (variance + variance.mean() + 1e-9).rsqrt()
-    centred = (sums - shares[:, None] * total) * scale
+    centred = (sums - counts * means) * scale
     # Centring took each unit's share of the rows from its variance.
     between = centred.square().sum(1) / (1 - shares.square().sum()).clamp(min=0.05)
     excess = between / (variance * scale.square()).sum().clamp(min=1e-9) - shares
@@ -160,12 +165,12 @@ class Views:
         centred = codes.to(torch.float32, copy=True).sub_(self.centres)
         return centred.mul_(codes >= 0) if self.missing else centred
 
-    def products(self, codes: Tensor) -> Tensor:
+    def products(self, values: Tensor) -> Tensor:
         """(rows, up to MOST_COLUMNS): products of columns at a few distances, or the one column."""
-        centred = self.centred(codes)[:, :: self.every]
-        d = centred.shape[1]
+        values = values[:, :: self.every]
+        d = values.shape[1]
         distances = range(1, d // 2 + 1, max(1, d * (d // 2) // (MOST_COLUMNS // 2)))
-        return torch.cat([centred * centred.roll(k, 1) for k in distances] or [centred], 1)
+        return torch.cat([values * values.roll(k, 1) for k in distances] or [values], 1)
 
     def of(self, codes: Tensor) -> Tensor:
         """(rows, width)."""
