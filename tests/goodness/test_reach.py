@@ -159,14 +159,17 @@ def test_expected_is_the_models_own_mean(fitted):
         rows[::2, 2] = rows[::2, 0] * rows[::2, 1]
         rows = rows[torch.randperm(4000, generator=seeded())]
         model = ts.fit(ts.Ising, rows)
-    result = ts.gof_test(model, rows, rng=0)
+    # Each mean comes from draws of the model, so one alone may be off by an eighth.
+    results = [ts.gof_test(model, rows, rng=seed) for seed in range(6)]
+    findings = [finding for result in results for finding in result.findings]
     codes, chances = ts.exact.states(model), ts.exact.probabilities(model)
     if fitted:
-        finding = next(f for f in result.findings if f.sites == (0, 1, 2))
+        findings = [f for f in findings if f.sites == (0, 1, 2)]
         values = (codes[:, :3] - (rows[:, :3] > 0).double().mean(0)).prod(1)
     else:
-        finding = next(f for f in result.findings if f.kind == "scale")
+        findings = [f for f in findings if f.kind == "scale"]
         values = model.log_density(codes).double()
     own = float((chances @ values).detach())
-    assert abs(finding.expected - own) < 0.1 * abs(finding.observed - own)
-    assert "understate" not in repr(result)
+    expected = sum(finding.expected for finding in findings) / len(results)
+    assert abs(expected - own) < 0.1 * abs(findings[0].observed - own)
+    assert "understate" not in repr(results[0])

@@ -21,7 +21,8 @@ from torchstein.sampling.survey import rough_rows, survey
 
 #: The model's rows measure a finding's difference to about one part in this many.
 PRECISION = 8
-FEWEST_ROWS = 1024
+#: Short rows cost little, so they are drawn until they hold this many values.
+FEWEST_ROWS, FEWEST_CELLS = 1024, 2**16
 
 
 def described(
@@ -54,7 +55,8 @@ def model_rows(
     They go through the covariates ``z`` in turn.
     """
     weakest = min((abs(finding.score) for finding in found), default=PRECISION)
-    n_rows = max(FEWEST_ROWS, int(worth * (PRECISION / max(weakest, PRECISION / 2)) ** 2))
+    wanted = int(worth * (PRECISION / max(weakest, PRECISION / 2)) ** 2)
+    n_rows = max(wanted, FEWEST_ROWS, min(int(worth), FEWEST_CELLS // model.n_sites))
     n_rows = min(n_rows, 16 * rows_per_piece(model.n_sites))
     return rough_rows(model.given(z), n_rows + -n_rows % (len(z.values) if z else 1), generator)
 
