@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where models run, such as cpu or cuda")
     parser.addoption("--rewrite", action="store_true", help="update the manual's printed output")
+
+
+def pytest_collection_finish():
+    """Every collection of garbage would otherwise walk through all the libraries' objects."""
+    gc.freeze()
 
 
 @pytest.fixture

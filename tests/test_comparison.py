@@ -39,7 +39,8 @@ def test_a_lead_among_tied_recipes_is_rarely_significant():
     pvalues = []
     for seed, rows in enumerate(ts.exact.sample(COINS, 60 * 100, rng=0).chunk(60)):
         fits = {
-            str(pair): ts.fit(ts.Ising, rows, graph=only_edge(*pair)) for pair in [(0, 1), (2, 3)]
+            str(pair): ts.fit(ts.Ising, rows, graph=only_edge(*pair), l2=0.005)
+            for pair in [(0, 1), (2, 3)]
         }
         pvalues.append(ts.compare(fits, rows, n_folds=3, rng=seed).pvalue)
     assert_level(pvalues, uniform=False)

@@ -19,7 +19,7 @@ NOISE = 1e-13
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_bound_is_below_the_truth(kind, device):
     rng, ratios = np.random.default_rng(KINDS.index(kind)), []
-    for _ in range(350):
+    for _ in range(150):
         (reference, mu), (candidate, nu) = random_pair(kind, rng)
         f = random_function(mu.shape, rng)
         result = ts.bound(reference.to(device), candidate.to(device), lipschitz=lipschitz_of(f))

@@ -29,7 +29,7 @@ def test_fresh_rows_raise_few_false_alarms(n_sites, field, n_fresh):
     rows = ts.exact.sample(random_ising(n_sites, field=field), 40 * (300 + n_fresh), rng=0)
     generator, alarms = make_generator(0, "test"), 0
     for table in rows.chunk(40):
-        model = ts.fit(ts.Ising, table[:300])
+        model = ts.fit(ts.Ising, table[:300], l2=0.002)
         alarms += overlaps_training(model, model.encode(table[300:]), generator)
     # At one false alarm in 1,000, two in 40 trials have a chance of 0.0008.
     assert alarms <= 1

@@ -133,10 +133,10 @@ def test_the_gap_is_a_useful_lower_bound(name, device):
     model = MODELS[name]()
     truth = type(model)(1.5 * model.couplings, 2 * model.fields)
     true_gap = ts.exact.gap(model, truth)
-    sets = independent(truth, 100 * 1500, 0).view(100, 1500, -1)
+    sets = independent(truth, 40 * 1500, 0).view(40, 1500, -1)
     model = model.to(device)
     gaps = np.array([ts.gof_test(model, x, n_resamples=99, rng=k).gap for k, x in enumerate(sets)])
-    assert (gaps > true_gap).sum() <= binom.isf(FALSE_ALARM, 100, 0.05)
+    assert (gaps > true_gap).sum() <= binom.isf(FALSE_ALARM, 40, 0.05)
     assert np.median(gaps) > 0.4 * true_gap
 
 

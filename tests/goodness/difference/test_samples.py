@@ -18,8 +18,8 @@ def values(samples):
 
 
 def test_columns_are_matched_by_name_and_states_are_united():
-    first = pd.DataFrame({"mood": ["low", "mid"], "n": [1, 2]})
-    second = pd.DataFrame({"N": [3, 1], "mood": ["High", "LOW"]})
+    first = pd.DataFrame({"mood": ["low", "mid"], "kids": [1, 2]})
+    second = pd.DataFrame({"Kids": [3, 1], "mood": ["High", "LOW"]})
     samples = read({"a": first, "b": second})
     assert [set(map(str.lower, samples.tables[1].states[0])), samples.tables[0].states[1]] == [
         {"low", "mid", "high"},
