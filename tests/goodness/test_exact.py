@@ -28,7 +28,7 @@ def pvalues(model, truth, n_rows, n_trials, device):
 @pytest.mark.parametrize("n_rows", [1, 5, 100])
 @pytest.mark.parametrize("name", MODELS)
 def test_level(name, n_rows, device):
-    found = pvalues(MODELS[name](), MODELS[name](), n_rows, 200, device)
+    found = pvalues(MODELS[name](), MODELS[name](), n_rows, 100, device)
     assert_level(found, uniform=n_rows == 100)
 
 

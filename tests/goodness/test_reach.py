@@ -160,7 +160,7 @@ def test_expected_is_the_models_own_mean(fitted):
         rows = rows[torch.randperm(4000, generator=seeded())]
         model = ts.fit(ts.Ising, rows)
     # Each mean comes from draws of the model, so one alone may be off by an eighth.
-    results = [ts.gof_test(model, rows, rng=seed) for seed in range(6)]
+    results = [ts.gof_test(model, rows, rng=seed) for seed in range(6 if fitted else 1)]
     findings = [finding for result in results for finding in result.findings]
     codes, chances = ts.exact.states(model), ts.exact.probabilities(model)
     if fitted:

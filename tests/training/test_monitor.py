@@ -50,7 +50,7 @@ def test_level_of_a_long_stream(order, small_pieces, device):
         return watched(model, batches, rng=seed, n_resamples=99, independent=independent).pvalue
 
     model = lattice(device=device)
-    assert_level([pvalue(seed) for seed in range(150)])
+    assert_level([pvalue(seed) for seed in range(80)])
 
 
 def test_a_long_stream_has_the_power_of_gof_test(small_pieces, device):

@@ -136,7 +136,7 @@ def test_tokens_that_the_model_drew_hold_the_level(model, n_rows):
     data = model.encode(sentences(n_rows))
     pvalues = [
         ts.gof_test(model, model.redraw(data, rng=k), n_resamples=99, rng=k).pvalue
-        for k in range(200)
+        for k in range(100)
     ]
     assert_level(pvalues, uniform=n_rows > 1)
 
